@@ -1,0 +1,1 @@
+"""Everything that knows a quirk of LangChain, LangGraph or a provider package."""

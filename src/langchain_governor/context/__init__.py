@@ -1,0 +1,1 @@
+"""Token counts, context budgets and trimming plans."""

@@ -1,0 +1,1 @@
+"""What the adapters share: metering a call, counting it and choosing its model."""

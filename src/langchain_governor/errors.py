@@ -1,0 +1,57 @@
+"""The root of every error this package raises, and the errors that need no LangChain."""
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+from typing import Any
+
+
+def _restore(cls: type["GovernorError"], args: tuple[Any, ...]) -> "GovernorError":
+    error = cls.__new__(cls)
+    error.args = args
+    return error
+
+
+class GovernorError(Exception):
+    """Base of every error from this package. Its fields survive pickling."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (type(self), self.args), self.__dict__
+
+
+class ConfigurationError(GovernorError, ValueError):
+    """A setting or an argument is wrong. The message says how to fix it."""
+
+
+class UnknownKeyError(ConfigurationError, KeyError):
+    """A name was looked up that is not among the known ones."""
+
+    __str__ = Exception.__str__  # KeyError would print the message's repr.
+
+
+class MissingExtraError(GovernorError, ImportError):
+    """A feature needs an extra that is not installed."""
+
+
+class StoreError(GovernorError):
+    """The usage store cannot be opened, read or written."""
+
+
+def suggest(name: object, known: Iterable[str]) -> str:
+    """Return a sentence that gives the nearest of the known names, and lists them."""
+    names = sorted(known)
+    nearest = difflib.get_close_matches(str(name), names, n=1)
+    guess = f"Did you mean {nearest[0]!r}? " if nearest else ""
+    return f"{guess}Known: {', '.join(names) or 'none'}."
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import a module that an extra provides, or raise an error that names the extra."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise MissingExtraError(
+            f"{module} cannot be imported ({error}). Install the {extra!r} extra: "
+            f"pip install 'langchain-governor[{extra}]'"
+        ) from error

@@ -1,0 +1,1 @@
+"""Agentic functions: nested Python calls as model context."""

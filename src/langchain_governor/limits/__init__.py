@@ -1,0 +1,1 @@
+"""Budgets, rate limits and the decision to admit a call."""

@@ -1,0 +1,1 @@
+"""The five middleware, one a file."""

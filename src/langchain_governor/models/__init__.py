@@ -1,0 +1,1 @@
+"""Model ids, prices, profiles and policies."""

@@ -1,0 +1,24 @@
+"""The model that one request goes to."""
+
+from typing import NamedTuple
+
+
+class Target(NamedTuple):
+    """What counting and pricing need to know about the model and its settings.
+
+    Attributes:
+        provider: `openai`, `anthropic`, `xai`, `google`, `openai-compatible`, or LangChain's name for another.
+        name: The model's name as it is sent.
+        responses_api: Whether the request uses OpenAI's Responses API.
+        thinking: Whether thinking or reasoning was switched on in the settings.
+        tier: The service tier asked for, such as `flex` or `priority`.
+    """
+
+    provider: str
+    name: str
+    responses_api: bool = False
+    thinking: bool = False
+    tier: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.provider}:{self.name}"

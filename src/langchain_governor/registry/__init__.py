@@ -1,0 +1,1 @@
+"""Runtimes, the registry and its exports."""
