@@ -1,7 +1,8 @@
 """Sync and async, written once.
 
 A sequence with I/O is one `async def` that awaits only an `IO` and the functions it was given. An async
-caller awaits it with `ASYNC`. A sync caller passes `BLOCKING`, which never suspends, and runs it with `drive`.
+caller awaits it with `ASYNC`. A sync caller passes `BLOCKING`, which never suspends, and runs it with
+`drive`.
 """
 
 import asyncio

@@ -6,6 +6,7 @@ from decimal import Decimal
 from uuid import UUID
 
 from langchain_governor.models.event import Kind
+from langchain_governor.models.routing import AgentRoutingDecision
 
 
 @dataclass(slots=True, kw_only=True)
@@ -21,6 +22,8 @@ class Demand:
         runtime_uuid: As on the event.
         parent_uuid: As on the event.
         path: As on the event.
+        routing: As on the event.
+        profile_version: As on the event.
         input_tokens: The input with its safety margin.
         input_usd: The most that the input and any fixed fee can cost. `None` when there is no price.
         expected_input_tokens: The input without the margin, which a `lost` call is charged for.
@@ -32,6 +35,7 @@ class Demand:
         can_lower: Whether the caller can send a lower cap. If not, the call is only seen.
         min_output: The lowest cap that gives a useful reply and that the model accepts.
         take_share: Whether an unchosen cap is first lowered to a quarter of what is free.
+        can_wait: Whether to wait for other holds. False when the caller itself has one that is not sent yet.
     """
 
     id: str
@@ -42,6 +46,8 @@ class Demand:
     runtime_uuid: UUID | None = None
     parent_uuid: UUID | None = None
     path: tuple[str, ...] = ()
+    routing: AgentRoutingDecision | None = None
+    profile_version: str | None = None
     input_tokens: int = 0
     input_usd: Decimal | None = None
     expected_input_tokens: int = 0
@@ -53,3 +59,4 @@ class Demand:
     can_lower: bool = False
     min_output: int = 0
     take_share: bool = True
+    can_wait: bool = True

@@ -7,7 +7,7 @@ class Target(NamedTuple):
     """What counting and pricing need to know about the model and its settings.
 
     Attributes:
-        provider: `openai`, `anthropic`, `xai`, `google`, `openai-compatible`, or LangChain's name for another.
+        provider: `openai`, `anthropic`, `xai`, `google`, `openai-compatible`, or as LangChain names it.
         name: The model's name as it is sent.
         responses_api: Whether the request uses OpenAI's Responses API.
         thinking: Whether thinking or reasoning was switched on in the settings.
