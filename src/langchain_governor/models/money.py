@@ -1,5 +1,6 @@
 """Exact sums of dollars, and how they are written."""
 
+from collections.abc import Iterable
 from decimal import MAX_PREC, Context, Decimal
 
 # The caller's decimal context may round, so every sum names this one.
@@ -16,7 +17,12 @@ def tidy(amount: Decimal) -> Decimal:
     return Decimal(plain(amount))
 
 
-def dollars(amount: Decimal) -> str:
-    """Write an amount for people: every digit, and at least the cents."""
+def dollars(amount: Decimal, places: int = 2) -> str:
+    """Write an amount for people: every digit, and at least `places` decimals."""
     whole, _, fraction = plain(amount.copy_abs()).partition(".")
-    return f"{'-' if amount < 0 else ''}${int(whole):,}.{fraction:0<2}"
+    return f"{'-' if amount < 0 else ''}${whole}.{fraction:0<{places}}"
+
+
+def places_of(amounts: Iterable[Decimal]) -> int:
+    """Return the decimals that line a column of amounts up without losing a digit."""
+    return max([2, *(len(plain(amount).partition(".")[2]) for amount in amounts)])

@@ -1,12 +1,12 @@
 """What a set of calls used and cost."""
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from decimal import Decimal
 
 from langchain_governor.models.event import UsageEvent
-from langchain_governor.models.money import EXACT, dollars, plain, tidy
+from langchain_governor.models.money import EXACT, dollars, tidy
 from langchain_governor.models.tables import html_table, text_table
 
 _add = EXACT.add
@@ -47,17 +47,11 @@ class UsageSummary:
         """Input plus output."""
         return self.input_tokens + self.output_tokens
 
-    @property
-    def cost_text(self) -> str:
-        """The cost for people: `$0.25`, `$0.25+` if some calls have no price, or `unknown` if none has."""
+    def cost_text(self, write: Callable[[Decimal], str] = dollars) -> str:
+        """Write the cost: `$0.25`, `>$0.25` if some calls have no price, or `unknown` if none has."""
         if not self.unpriced_calls:
-            return dollars(self.cost_usd)
-        return f"{dollars(self.cost_usd)}+" if self.unpriced_calls < self.calls else "unknown"
-
-    def to_dict(self) -> dict[str, int | str]:
-        """Return the fields ready for JSON, with money as decimal strings."""
-        values = ((name, getattr(self, name)) for name in FIELDS)
-        return {name: plain(value) if isinstance(value, Decimal) else value for name, value in values}
+            return write(self.cost_usd)
+        return f">{write(self.cost_usd)}" if self.unpriced_calls < self.calls else "unknown"
 
     def __add__(self, other: "UsageSummary") -> "UsageSummary":
         if not isinstance(other, UsageSummary):
@@ -66,7 +60,7 @@ class UsageSummary:
 
     def _rows(self) -> list[tuple[str, str]]:
         rows = [
-            ("Cost", self.cost_text),
+            ("Cost", self.cost_text()),
             ("Calls", f"{self.calls:,}"),
             ("  unpriced", f"{self.unpriced_calls:,}"),
             ("  estimated", f"{self.estimated_calls:,}"),

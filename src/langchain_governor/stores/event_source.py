@@ -64,7 +64,7 @@ class EventSource(Protocol):
         """Return the ids of the runs that cost most."""
 
     def latencies(self, selection: Selection, strides: Mapping[str, int]) -> dict[str, list[float]]:
-        """Return the latencies of each named model's `ok` calls. A store may sample one in `strides[model]`."""
+        """Return the latencies of each named model's `ok` calls: all, or one in `strides[model]`."""
 
     def prune(self, before: datetime) -> int:
         """Delete the events older than a time, and return how many there were."""

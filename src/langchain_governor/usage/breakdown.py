@@ -1,8 +1,11 @@
 """Summaries by label."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from decimal import Decimal
+from functools import partial
 from typing import Any
 
+from langchain_governor.models.money import dollars, places_of
 from langchain_governor.models.summary import FIELDS, UsageSummary, total
 from langchain_governor.models.tables import html_table, text_table
 from langchain_governor.stores.event_source import Groups
@@ -12,7 +15,12 @@ NO_LABEL = "(none)"
 HEADINGS = ("Cost", "Calls", "Input", "Output", "Unpriced", "Estimated", "Refused")
 
 
-def cells(summary: UsageSummary) -> list[str]:
+def cost_writer(summaries: Iterable[UsageSummary]) -> Callable[[Decimal], str]:
+    """Return a function that writes each of these costs in full, with the same number of decimals."""
+    return partial(dollars, places=places_of(summary.cost_usd for summary in summaries))
+
+
+def cells(summary: UsageSummary, write: Callable[[Decimal], str]) -> list[str]:
     """Return what stands under `HEADINGS`."""
     counts = (
         summary.calls,
@@ -22,7 +30,7 @@ def cells(summary: UsageSummary) -> list[str]:
         summary.estimated_calls,
         summary.refused_calls,
     )
-    return [summary.cost_text, *(f"{count:,}" for count in counts)]
+    return [summary.cost_text(write), *(f"{count:,}" for count in counts)]
 
 
 def label_column(name: str, fields: Sequence[str]) -> str:
@@ -77,13 +85,17 @@ class Breakdown(dict[Any, UsageSummary]):
 
     def table(self) -> list[list[str]]:
         """Return the text of the table: headings, rows and the total."""
+        write = cost_writer(self.values())
         return [
             [*self.labels, *HEADINGS],
             *(
-                [*(NO_LABEL if value is None else value for value in self._values(key)), *cells(summary)]
+                [
+                    *(NO_LABEL if value is None else value for value in self._values(key)),
+                    *cells(summary, write),
+                ]
                 for key, summary in self.items()
             ),
-            ["Total", *[""] * (len(self.labels) - 1), *cells(self.total)],
+            ["Total", *[""] * (len(self.labels) - 1), *cells(self.total, write)],
         ]
 
     def __str__(self) -> str:

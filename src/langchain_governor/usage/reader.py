@@ -3,7 +3,7 @@
 import difflib
 import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from langchain_governor.errors import UnknownKeyError, suggest
 from langchain_governor.limits.label_values import label_text
@@ -14,6 +14,9 @@ from langchain_governor.usage.breakdown import Breakdown
 from langchain_governor.usage.filters import PERIODS, When, grouping, parse_time, select
 from langchain_governor.usage.records import Records
 from langchain_governor.usage.tree import RunTree, grow
+
+if TYPE_CHECKING:
+    from langchain_governor.limits.verdict import LimitStatus
 
 T = TypeVar("T")
 
@@ -43,6 +46,10 @@ class UsageReader:
 
     def _source(self) -> EventSource:
         """Return the store's events, with nothing left pending."""
+        raise NotImplementedError
+
+    def _statuses(self) -> Sequence["LimitStatus"]:
+        """Return every live bucket of every limit, fullest first."""
         raise NotImplementedError
 
     def _declared_labels(self) -> Collection[str]:
@@ -123,6 +130,13 @@ class UsageReader:
             raise UnknownKeyError(f"No event matches the run {run!r}. A breakdown by run lists the runs.")
         return grow(run, [(path, model, summary) for (path, model), summary in groups.items()])
 
+    def to_html(self, /, **filters: object) -> str:
+        """Return the report as one self-contained page. It needs the `cli` extra."""
+        from langchain_governor.usage.page.render import render
+
+        source, selection = self._open(filters)
+        return render(source, selection, self._statuses())
+
     def prune(self, before: When) -> int:
         """Delete the events older than a time, and return how many. No budget gets anything back."""
         return self._source().prune(parse_time("before", before))
@@ -142,6 +156,10 @@ class UsageReader:
     async def atree(self, run: object = None, **filters: object) -> RunTree:
         """Like `tree`, without blocking the event loop."""
         return await _off_loop(lambda: self.tree(run, **filters))
+
+    async def ato_html(self, /, **filters: object) -> str:
+        """Like `to_html`, without blocking the event loop."""
+        return await _off_loop(lambda: self.to_html(**filters))
 
     async def aprune(self, before: When) -> int:
         """Like `prune`, without blocking the event loop."""

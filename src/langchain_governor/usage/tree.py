@@ -1,12 +1,13 @@
 """A run as a tree of agents and helpers."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 
 from langchain_governor.models.summary import UsageSummary, total
 from langchain_governor.models.tables import html_table, text_table
-from langchain_governor.usage.breakdown import HEADINGS, cells
+from langchain_governor.usage.breakdown import HEADINGS, cells, cost_writer
 
 # The calls of one model at one place in a run: the events' path, their `model` label, and their totals.
 Leaf = tuple[tuple[str, ...], str | None, UsageSummary]
@@ -36,16 +37,19 @@ class RunTree:
         for child in self.children:
             yield from child.walk((*path, child.name))
 
-    def _lines(self, branch: str, stem: str) -> Iterator[list[str]]:
-        own = self.own.cost_text if self.own.calls else ""
-        yield [branch + self.name, ", ".join(self.models), own, *cells(self.total)]
+    def _lines(self, branch: str, stem: str, write: Callable[[Decimal], str]) -> Iterator[list[str]]:
+        own = self.own.cost_text(write) if self.own.calls else ""
+        yield [branch + self.name, ", ".join(self.models), own, *cells(self.total, write)]
         for child in self.children:
             last = child is self.children[-1]
-            yield from child._lines(stem + ("└─ " if last else "├─ "), stem + ("   " if last else "│  "))
+            yield from child._lines(
+                stem + ("└─ " if last else "├─ "), stem + ("   " if last else "│  "), write
+            )
 
     def table(self) -> list[list[str]]:
         """Return the text of the tree: headings, then a row for each node. Counts include all beneath."""
-        return [["Run", "Models", "Own", "Total", *HEADINGS[1:]], *self._lines("", "")]
+        write = cost_writer(node.own for _, node in self.walk())
+        return [["Run", "Models", "Own", "Total", *HEADINGS[1:]], *self._lines("", "", write)]
 
     def __str__(self) -> str:
         return text_table(self.table(), left=2)
