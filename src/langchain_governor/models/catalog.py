@@ -27,6 +27,7 @@ _CATALOG_IDS = {
     "mistralai": "mistral",
     "xai": "x-ai",
 }
+DECISIONS = "decisions"  # A tier of our own naming: the catalog lists that API as a provider apart.
 _loaded = False
 
 
@@ -80,7 +81,8 @@ def context_window(target: Target) -> int | None:
 
 def tariff(provider: str, name: str, tier: str | None, now: float) -> Tariff | None:
     """Return a model's rates at a time, or `None` if the catalog has no token price for it."""
-    found = _find(provider, name)
+    found = _find(f"{provider}-{tier}", name) if tier == DECISIONS else None
+    found = found or _find(provider, name)
     if found is None:
         return None
     seller, model = found

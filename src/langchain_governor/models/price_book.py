@@ -119,7 +119,7 @@ class PriceBook:
     def _custom(self, provider: str, name: str, now: float) -> Price | None:
         price = self._prices.get(_key(provider, name))
         if price is None and provider in ("openai", COMPATIBLE):
-            # `ChatOpenAI` calls every server `openai`, so for a name that OpenAI does not sell the two are one.
+            # `ChatOpenAI` calls every server `openai`, so the two are one for a name OpenAI does not sell.
             other = self._prices.get(_key(COMPATIBLE if provider == "openai" else "openai", name))
             if other is not None and catalog.tariff("openai", name, None, now) is None:
                 return other

@@ -8,9 +8,7 @@ from urllib.parse import parse_qsl, urlsplit
 from pydantic import Field, JsonValue, WithJsonSchema, field_serializer, field_validator, model_validator
 
 from langchain_governor._settings import Settings
-from langchain_governor.errors import suggest
 from langchain_governor.models.ids import CODEX, COMPATIBLE, PROVIDERS, parse_model, unknown_provider
-from langchain_governor.models.target import Target
 
 Reasoning = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
@@ -56,7 +54,6 @@ class ChatModelProfile(Settings):
         fallbacks: Keys of the profiles to try, in order, when the provider is down.
         cheaper: The key of the profile to use when a budget runs low.
         larger: The key of the profile to use when a request outgrows the window.
-        locked: Fields that no override may change.
     """
 
     model: str
@@ -77,7 +74,6 @@ class ChatModelProfile(Settings):
     fallbacks: _Names = ()
     cheaper: _Name | None = None
     larger: _Name | None = None
-    locked: _Names = ()
 
     @property
     def provider(self) -> str:
@@ -95,7 +91,7 @@ class ChatModelProfile(Settings):
     @field_validator("model")
     @classmethod
     def _spell_model(cls, text: str) -> str:
-        target: Target = parse_model(text)
+        target = parse_model(text)
         if target.provider not in PROVIDERS:
             raise unknown_provider(target.provider)
         return str(target)
@@ -147,14 +143,6 @@ class ChatModelProfile(Settings):
         for key in _secret_keys(dict(keywords)):
             raise ValueError(f"{key!r} looks like a secret. Name the key's variable in api_key_env")
         return keywords
-
-    @field_validator("locked")
-    @classmethod
-    def _check_locked(cls, names: Sequence[str]) -> Sequence[str]:
-        for name in names:
-            if name not in cls.model_fields:
-                raise ValueError(f"{name!r} is not a field. {suggest(name, cls.model_fields)}")
-        return names
 
     @model_validator(mode="after")
     def _check_provider(self) -> "ChatModelProfile":

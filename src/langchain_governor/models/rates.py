@@ -1,4 +1,4 @@
-"""The arithmetic of a bill, in whole numbers, so that it is exact and ignores the caller's decimal context."""
+"""The arithmetic of a bill, in whole numbers: exact, whatever the caller's decimal context."""
 
 from decimal import ROUND_CEILING, Context, Decimal
 from typing import NamedTuple

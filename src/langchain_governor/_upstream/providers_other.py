@@ -1,0 +1,47 @@
+"""Builds the models of the other providers that `init_chat_model` knows."""
+
+from typing import Any
+
+from langchain.chat_models import init_chat_model
+from langchain_core.language_models import BaseChatModel
+from pydantic import SecretStr
+
+from langchain_governor._upstream.credentials import PLACEHOLDER
+from langchain_governor.errors import ConfigurationError, MissingExtraError
+from langchain_governor.models.ids import COMPATIBLE
+from langchain_governor.models.profile import ChatModelProfile
+
+# These sign with whatever cloud credentials they find, which no keyword switches off.
+_FINDS_CREDENTIALS = ("anthropic_bedrock", "azure_ai", "bedrock", "google_", "huggingface", "ibm", "litellm")
+
+
+def build_other(profile: ChatModelProfile, keywords: dict[str, Any], key: str | None) -> BaseChatModel:
+    """Build a model through `init_chat_model`, adding to `keywords`."""
+    if profile.base_url:
+        if profile.provider.startswith(_FINDS_CREDENTIALS):
+            raise _unsafe_url(profile)
+        keywords["base_url"], key = profile.base_url, key or PLACEHOLDER
+    if key and profile.provider == "ollama":  # Without the header, its client sends OLLAMA_API_KEY.
+        keywords.setdefault("client_kwargs", {}).setdefault("headers", {})["authorization"] = f"Bearer {key}"
+    elif key:
+        keywords["api_key"] = SecretStr(key)
+    try:
+        model: BaseChatModel = init_chat_model(model_provider=profile.provider, **keywords)
+    except ImportError as error:
+        raise MissingExtraError(str(error)) from error
+    values = list(vars(model).values())
+    # A class that knows its URL by another keyword would ignore ours, and call its own provider.
+    if profile.base_url and not any(
+        isinstance(v, str) and v.startswith(profile.base_url.rstrip("/")) for v in values
+    ):
+        raise _unsafe_url(profile)
+    if "stream_usage" in type(model).model_fields and "stream_usage" not in keywords:
+        model = model.model_copy(update={"stream_usage": True})
+    return model
+
+
+def _unsafe_url(profile: ChatModelProfile) -> ConfigurationError:
+    return ConfigurationError(
+        f"{profile.provider} cannot safely be given a base_url. Use {COMPATIBLE}, "
+        "or set the address in the provider's own environment variable."
+    )
