@@ -25,6 +25,7 @@ def read_blocks(message: AIMessage, served_model: str, usage: TokenUsage) -> tup
         Whether the provider ran tools, and whether it made model calls of its own.
     """
     blocks = message.content if isinstance(message.content, list) else []
+    provider = message.response_metadata.get("model_provider")
     searches: set[object] = set()
     ran_tools = side_calls = has_image = False
     for block in (*blocks, *message.additional_kwargs.get("tool_outputs", ())):
@@ -36,11 +37,14 @@ def read_blocks(message: AIMessage, served_model: str, usage: TokenUsage) -> tup
         ran_tools = ran_tools or kind in _PROVIDER_SIDE
         side_calls = side_calls or kind in _SIDE_CALLS
         has_image = has_image or kind in ("image", "image_url")
-        if kind == "file_search_call" or (kind == "server_tool_call" and name == "file_search"):
+        if kind in ("server_tool_call", "server_tool_call_chunk"):
+            kind = f"{name}_call"
+        if kind == "file_search_call" and provider != "google_genai":  # Gemini's are free.
             usage.file_searches += 1
-        elif kind == "web_search_call" or (kind == "server_tool_call" and name == "web_search"):
-            action = block.get("action") or block.get("args") or {}
-            if action.get("type") not in _BROWSING and block.get("status") != "failed":
+        elif kind == "web_search_call":
+            action = block.get("action") or block.get("args")
+            browsing = isinstance(action, dict) and action.get("type") in _BROWSING
+            if not browsing and block.get("status") != "failed":
                 searches.add(block.get("id") or len(searches))
         elif kind == "web_search_tool_result" and isinstance(
             block.get("content"), list
@@ -49,17 +53,14 @@ def read_blocks(message: AIMessage, served_model: str, usage: TokenUsage) -> tup
         elif kind == "server_tool_result" and block.get("status") == "error":
             searches.discard(block.get("tool_call_id"))
     usage.web_searches = len(searches)
-    metadata = message.response_metadata
-    if grounding := metadata.get("grounding_metadata"):
+    if grounding := message.response_metadata.get("grounding_metadata"):
         ran_tools = True
         usage.web_searches = _gemini_searches(grounding, served_model)
-    if has_image and metadata.get("model_provider") == "google_genai":
+    if has_image and provider == "google_genai":
         # LangChain drops Gemini's split of the output, so what is not thought or text is taken for the image.
         text_tokens = len(message.text) // _CHARACTERS_IN_A_TOKEN
         usage.output_image_tokens = max(usage.output_tokens - usage.reasoning_tokens - text_tokens, 0)
-    return ran_tools or side_calls or bool(searches), side_calls and metadata.get(
-        "model_provider"
-    ) == "anthropic"
+    return ran_tools or side_calls or bool(searches), side_calls and provider == "anthropic"
 
 
 def _gemini_searches(grounding: Mapping[str, Any], model: str) -> int:

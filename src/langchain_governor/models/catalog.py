@@ -7,7 +7,15 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from langchain_governor.models.ids import CODEX, COMPATIBLE, canonical_provider, own_spelling
-from langchain_governor.models.rates import MILLION, USUAL_SEARCH_USD, Rates, Tariff, to_units, to_usd
+from langchain_governor.models.rates import (
+    MILLION,
+    USUAL_FILE_SEARCH_USD,
+    USUAL_SEARCH_USD,
+    Rates,
+    Tariff,
+    to_units,
+    to_usd,
+)
 from langchain_governor.models.target import Target
 
 if TYPE_CHECKING:
@@ -129,7 +137,6 @@ def _rates(prices: "ModelPrice", input_tokens: int) -> Rates:
 
     fresh, output = rate("input_mtok"), rate("output_mtok")
     write = rate("cache_write_mtok", fresh)
-    search = rate("web_searches_kcount", to_units(USUAL_SEARCH_USD), 1000)
     return Rates(
         input=fresh,
         output=output,
@@ -140,7 +147,7 @@ def _rates(prices: "ModelPrice", input_tokens: int) -> Rates:
         input_audio=rate("input_audio_mtok", fresh),
         output_audio=rate("output_audio_mtok", output),
         output_image=rate("output_image_mtok", output),
-        web_search=search,
-        file_search=rate("storage_searches_kcount", search, 1000),
+        web_search=rate("web_searches_kcount", to_units(USUAL_SEARCH_USD), 1000),
+        file_search=rate("storage_searches_kcount", to_units(USUAL_FILE_SEARCH_USD), 1000),
         request=rate("requests_kcount", 0, 1000),
     )

@@ -6,7 +6,14 @@ from typing import TYPE_CHECKING, Annotated
 from pydantic import Field
 
 from langchain_governor._settings import Settings
-from langchain_governor.models.rates import MILLION, USUAL_SEARCH_USD, Rates, Tariff, to_units
+from langchain_governor.models.rates import (
+    MILLION,
+    USUAL_FILE_SEARCH_USD,
+    USUAL_SEARCH_USD,
+    Rates,
+    Tariff,
+    to_units,
+)
 
 if TYPE_CHECKING:  # Any number is accepted, and kept as a Decimal.
     Amount = Decimal | float | str
@@ -25,7 +32,8 @@ class Price(Settings):
         cache_write_1h: Input written to the cache for an hour. By default, twice `input`.
         input_audio: Audio input. By default, `input`.
         output_audio: Audio output. By default, `output`.
-        web_search: USD for one search that the provider runs.
+        web_search: USD for one web search that the provider runs.
+        file_search: USD for one search of the provider's file store.
         flex: What token prices are multiplied by on the flex tier.
         priority: What they are multiplied by on the priority or fast tier.
     """
@@ -38,6 +46,7 @@ class Price(Settings):
     input_audio: Amount | None = None
     output_audio: Amount | None = None
     web_search: Amount = USUAL_SEARCH_USD
+    file_search: Amount = USUAL_FILE_SEARCH_USD
     flex: Amount = Decimal("0.5")
     priority: Amount = Decimal(2)
 
@@ -51,7 +60,7 @@ def custom_tariff(price: Price, tier: str | None) -> Tariff:
     def rate(amount: Amount | None, default: int = 0) -> int:
         return default if amount is None else to_units(Decimal(amount), MILLION, factor)
 
-    fresh, output, search = rate(price.input), rate(price.output), to_units(Decimal(price.web_search))
+    fresh, output = rate(price.input), rate(price.output)
     rates = Rates(
         input=fresh,
         output=output,
@@ -62,8 +71,8 @@ def custom_tariff(price: Price, tier: str | None) -> Tariff:
         input_audio=rate(price.input_audio, fresh),
         output_audio=rate(price.output_audio, output),
         output_image=output,
-        web_search=search,
-        file_search=search,
+        web_search=to_units(Decimal(price.web_search)),
+        file_search=to_units(Decimal(price.file_search)),
         request=0,
     )
     return Tariff("custom", ((0, rates),))

@@ -10,6 +10,7 @@ _UNITS_IN_A_PICODOLLAR = 10**6
 _PICODOLLARS_IN_A_DOLLAR = Decimal(10**12)
 MILLION = 10**6
 USUAL_SEARCH_USD = Decimal("0.01")
+USUAL_FILE_SEARCH_USD = Decimal("0.0025")
 
 
 def to_units(usd: Decimal, per: int = 1, times: Decimal | int = 1) -> int:
