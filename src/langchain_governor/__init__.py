@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from langchain_governor.engine.embeddings import MeteredEmbeddings as MeteredEmbeddings
     from langchain_governor.engine.prompt_policy import PromptPolicy as PromptPolicy
     from langchain_governor.engine.tool_policy import ToolPolicy as ToolPolicy
+    from langchain_governor.engine.tracing import OpenTelemetrySubscriber as OpenTelemetrySubscriber
     from langchain_governor.errors import ConfigurationError as ConfigurationError
     from langchain_governor.errors import GovernorError as GovernorError
     from langchain_governor.errors import MissingExtraError as MissingExtraError
@@ -73,6 +74,7 @@ _MODULES = {
     "MissingExtraError": "errors",
     "ModelRoutingMiddleware": "middleware.model_routing",
     "ModelSuite": "models.suite",
+    "OpenTelemetrySubscriber": "engine.tracing",
     "Price": "models.price",
     "PromptPolicy": "engine.prompt_policy",
     "RateLimit": "limits.rate",
