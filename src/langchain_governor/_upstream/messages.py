@@ -1,0 +1,140 @@
+"""Reads what a LangChain message will send, in every provider's spelling of content blocks."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+
+from langchain_governor._upstream.media import read_attachment
+from langchain_governor.context.meter import CacheWrite, Parts, Role, longer_lived
+from langchain_governor.context.schemas import to_json
+
+THOUGHTS = frozenset({"thinking", "redacted_thinking", "reasoning", "reasoning_content"})
+
+_ROLES: dict[str, Role] = {
+    **dict.fromkeys(("system", "developer", "SystemMessageChunk"), "system"),
+    **dict.fromkeys(("ai", "assistant", "AIMessageChunk"), "assistant"),
+    **dict.fromkeys(("tool", "function", "ToolMessageChunk", "FunctionMessageChunk"), "tool"),
+}
+_TEXTS = frozenset({"text", "input_text", "output_text"})
+# Blocks that repeat an entry of `tool_calls`.
+_CALLS = frozenset({"tool_use", "tool_call", "function_call", "custom_tool_call", "tool_call_chunk"})
+_HOSTED = ("server_tool", "mcp_", "web_search", "web_fetch", "file_search", "code_", "executable_code")
+_UNSENT = frozenset({"type", "id", "index", "status", "signature", "extras", "tool_use_id", "call_id"})
+# Encrypted text is base64 of the original: 4/3 characters a byte, at about four bytes a token.
+_SEALED_CHARACTERS = 5
+_MAX_DEPTH = 32
+
+
+def read_message(message: BaseMessage) -> Parts:
+    """Return the parts of a message that reach the model."""
+    fields = message.__dict__
+    parts = Parts(_ROLES.get(fields.get("role") or fields["type"], "user"))
+    content = fields["content"]
+    if parts.role == "assistant":
+        for call in (*(fields.get("tool_calls") or ()), *(fields.get("invalid_tool_calls") or ())):
+            _add_call(parts, call.get("name"), call.get("args"))
+    if type(content) is str:
+        parts.texts.append(content)
+    else:
+        _read(content, parts, bool(parts.calls), 0)
+    if fields["name"] and parts.role != "tool":
+        parts.texts.append(f":{fields['name']}")
+    if parts.role == "assistant":
+        metadata = fields["response_metadata"]
+        parts.hosted = parts.hosted or _ran_hosted_tools(metadata)
+        if parts.thoughts:
+            details = (fields.get("usage_metadata") or {}).get("output_token_details") or {}
+            parts.hidden_thoughts = details.get("reasoning") or 0
+    return parts
+
+
+def read_content(content: object) -> Parts:
+    """Return the parts of a tool result's content."""
+    parts = Parts("tool")
+    _read(content, parts, False, 0)
+    return parts
+
+
+def cache_marker(holder: Mapping[str, Any]) -> CacheWrite:
+    """Return the lifetime of the prompt cache marker on a block, a tool or a call's settings."""
+    marker = holder.get("cache_control") or holder.get("cachePoint")
+    if marker:
+        return "1h" if isinstance(marker, dict) and marker.get("ttl") == "1h" else "5m"
+    extras = holder.get("extras")
+    return cache_marker(extras) if isinstance(extras, dict) else None
+
+
+def without_thoughts(message: BaseMessage) -> BaseMessage:
+    """Return a message without its reasoning blocks."""
+    if isinstance(message.content, str):
+        return message
+    kept = [block for block in message.content if isinstance(block, str) or block.get("type") not in THOUGHTS]
+    return message if len(kept) == len(message.content) else message.model_copy(update={"content": kept})
+
+
+def _ran_hosted_tools(metadata: Mapping[str, Any]) -> bool:
+    usage = metadata.get("usage")
+    if isinstance(usage, dict):
+        used = usage.get("server_tool_use")
+        if (isinstance(used, dict) and any(used.values())) or len(usage.get("iterations") or ()) > 1:
+            return True
+    return bool(metadata.get("grounding_metadata"))
+
+
+def _add_call(parts: Parts, name: object, arguments: object) -> None:
+    parts.calls += ((str(name), arguments if isinstance(arguments, dict) else {"": arguments}),)
+
+
+def _read(value: object, parts: Parts, has_calls: bool, depth: int) -> None:
+    if depth > _MAX_DEPTH or value is None:
+        return
+    if isinstance(value, dict):
+        _read_block(value, parts, has_calls, depth + 1)
+    elif isinstance(value, list | tuple):
+        for item in value:
+            _read(item, parts, has_calls, depth + 1)
+    else:
+        parts.texts.append(str(value))
+
+
+def _read_block(block: dict[str, Any], parts: Parts, has_calls: bool, depth: int) -> None:
+    kind = str(block.get("type"))
+    parts.cache_write = longer_lived(parts.cache_write, cache_marker(block))
+    if kind in _TEXTS:
+        parts.texts.append(str(block.get("text") or ""))
+    elif kind in THOUGHTS:
+        inner = Parts("assistant")
+        _read([block.get(key) for key in (kind, "summary", "content")], inner, False, depth)
+        parts.thoughts += ("".join(inner.texts),)
+    elif kind in _CALLS:
+        if not has_calls:
+            _add_call(
+                parts, block.get("name"), block.get("input") or block.get("args") or block.get("arguments")
+            )
+    elif kind == "image_generation_call":
+        parts.hosted = True
+        _read({"type": "image", "base64": block.get("result")}, parts, False, depth)
+    elif (attachment := read_attachment(block)) is not None:
+        if isinstance(attachment, str):
+            parts.texts.append(attachment)
+        else:
+            parts.media += (attachment,)
+    elif kind == "json":
+        parts.texts.append(to_json(block.get("json")))
+    else:
+        if kind == "tool_result" and parts.role == "user":
+            parts.role = "tool"
+        parts.hosted = parts.hosted or kind.startswith(_HOSTED) or kind.endswith("_tool_result")
+        _read_fields(block, parts, depth)
+
+
+def _read_fields(block: dict[str, Any], parts: Parts, depth: int) -> None:
+    """Read a block of an unknown kind for whatever text and attachments it has inside."""
+    for key, value in block.items():
+        if str(key).startswith("encrypted_"):
+            parts.sealed += len(str(value)) // _SEALED_CHARACTERS
+        elif key not in _UNSENT and key != "cache_control":
+            if key not in ("content", "value", "text"):
+                parts.texts.append(f"{key}:")
+            _read(value, parts, False, depth)

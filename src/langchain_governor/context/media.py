@@ -1,0 +1,114 @@
+"""What an image, a PDF, audio or video costs, by each provider's published formula."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Literal, NamedTuple
+
+Kind = Literal["image", "pdf", "audio", "video"]
+
+
+class Media(NamedTuple):
+    """What decides the tokens of one attachment.
+
+    Attributes:
+        kind: What it is.
+        size: An image's width and height in pixels.
+        length: A PDF's pages, or a recording's seconds.
+        detail: The resolution asked for, such as `low`.
+    """
+
+    kind: Kind
+    size: tuple[int, int] = (0, 0)
+    length: float = 0
+    detail: str | None = None
+
+
+class Rates(NamedTuple):
+    """One family's tokens for an image, a page, and a second of audio or video."""
+
+    image: Callable[[int, int, str | None], float]
+    page: int
+    audio: int = 32
+    video: int = 295
+
+    def tokens(self, media: Media) -> float:
+        """Return the tokens of one attachment."""
+        if media.kind == "image":
+            return self.image(*media.size, media.detail)
+        return media.length * {"pdf": self.page, "audio": self.audio, "video": self.video}[media.kind]
+
+
+def _patches(width: int, height: int, side: int, edge: int, most: int) -> int:
+    """Count square patches, after shrinking the image to a longest `edge` and to `most` patches."""
+    long, short = max(width, height), min(width, height)
+
+    def at(length: int) -> int:
+        return math.ceil(length / side) * math.ceil(max(1, round(short * length / long)) / side)
+
+    length = min(long, edge, math.ceil(side * math.sqrt(most * long / short)))
+    while at(length) > most:
+        length -= 1
+    return at(length)
+
+
+def _openai_tiles(base: int, tile: int, width: int, height: int, detail: str | None) -> float:
+    if detail == "low":
+        return base
+    scale = min(1, 2048 / max(width, height), 768 / min(width, height))
+    return base + tile * math.ceil(max(1, int(width * scale)) / 512) * math.ceil(
+        max(1, int(height * scale)) / 512
+    )
+
+
+def _openai_patches(
+    factor: float, high: int, original: int, width: int, height: int, detail: str | None
+) -> float:
+    if detail == "low" and high != original:
+        return factor * _patches(width, height, 32, 512, high)
+    if detail == "high" or high == original:
+        return factor * _patches(width, height, 32, 2048, high)
+    return factor * _patches(width, height, 32, 6000, original)
+
+
+def openai_rates(name: str, version: tuple[int, int]) -> Rates:
+    """Return the rates of an OpenAI model. A page is billed as its text and a picture of it."""
+    image: Callable[[int, int, str | None], float]
+    if "4o-mini" in name:
+        image = partial(_openai_tiles, 2833, 5667)
+    elif version >= (5, 4):
+        image = partial(_openai_patches, 1.2, 2500, 10_000)
+    elif "mini" in name or "nano" in name:
+        image = partial(
+            _openai_patches, 2.46 if "nano" in name else 1.72 if "o4" in name else 1.62, 1536, 1536
+        )
+    elif version >= (5, 2):
+        image = partial(_openai_patches, 1.2, 2500, 2500)
+    elif version >= (5, 0):
+        image = partial(_openai_tiles, *((70, 140) if "gpt" in name else (75, 150)))
+    else:
+        image = partial(_openai_tiles, 85, 170)
+    return Rates(image, page=750 + round(image(850, 1100, "high")), audio=10)
+
+
+def claude_rates(*, high_resolution: bool) -> Rates:
+    """Return the rates of a Claude model. A page costs the top of Anthropic's stated range."""
+    edge, most = (2576, 4784) if high_resolution else (1568, 1568)
+    return Rates(lambda width, height, _: _patches(width, height, 28, edge, most), page=3000)
+
+
+def _gemini_tiles(width: int, height: int, _: str | None) -> float:
+    if max(width, height) <= 384:
+        return 258
+    scale = min(1, 3072 / max(width, height))
+    side = min(768, max(256, min(width, height) * scale / 1.5))
+    return 258 * math.ceil(width * scale / side) * math.ceil(height * scale / side)
+
+
+def _gemini_flat(_width: int, _height: int, detail: str | None) -> float:
+    return {"low": 280, "medium": 560, "ultra_high": 2240}.get(detail or "", 1120)
+
+
+GEMINI_2 = Rates(_gemini_tiles, page=258)
+GEMINI_3 = Rates(_gemini_flat, page=560, video=102)
+OTHER = claude_rates(high_resolution=False)

@@ -1,0 +1,44 @@
+"""Reads an attachment's dimensions, pages or length from its bytes."""
+
+import io
+
+from langchain_governor.context.media import Kind, Media
+
+# What is assumed of an attachment that is only named by a URL or an id, which is never fetched.
+_UNSEEN: dict[Kind, Media] = {
+    "image": Media("image", size=(2048, 1536)),
+    "pdf": Media("pdf", length=10),
+    "audio": Media("audio", length=120),
+    "video": Media("video", length=60),
+}
+# Bytes for a page or a second, for data that cannot be parsed.
+_BYTES = {"pdf": 50_000, "audio": 16_000, "video": 125_000}
+
+
+def probe(kind: Kind, data: bytes) -> Media | None:
+    """Measure an attachment. Return `None` if the bytes are not a readable one of this kind."""
+    file = io.BytesIO(data)
+    try:
+        if kind == "image":
+            import imagesize
+
+            width, height = imagesize.get(file)
+            return Media(kind, size=(int(width), int(height))) if min(width, height) >= 1 else None
+        if kind == "pdf":
+            from pypdf import PdfReader
+
+            length: float | None = len(PdfReader(file).pages)
+        else:
+            from tinytag import TinyTag
+
+            length = TinyTag.get(file_obj=file, tags=False).duration
+    except Exception:  # Parsers raise all sorts of errors on damaged input.
+        return None
+    return Media(kind, length=length) if length else None
+
+
+def assume(kind: Kind, byte_count: int = 0) -> Media:
+    """Guess at an attachment that cannot be measured."""
+    if kind == "image" or not byte_count:
+        return _UNSEEN[kind]
+    return Media(kind, length=1 + byte_count // _BYTES[kind])

@@ -1,0 +1,144 @@
+"""Counts a conversation's messages, and on later steps only checks that they are unchanged.
+
+Messages are compared by value with a copy taken when they were counted. A history that was reloaded from a
+checkpointer is therefore recognised, and one that was edited in place is counted again from the edit.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+
+from langchain_governor._upstream.messages import read_message
+from langchain_governor.context.cache import RecentCache
+from langchain_governor.context.meter import CacheWrite, Meter, longer_lived
+
+_ENTRY_BYTES = 400
+_MAX_DEPTH = 64
+
+_histories: RecentCache[list["Entry"]] = RecentCache(48 * 1024 * 1024)
+
+
+class Copier:
+    """Copies nested lists and dicts, sharing their strings, and adds up roughly how many bytes they hold."""
+
+    __slots__ = ("size",)
+
+    def __init__(self) -> None:
+        self.size = _ENTRY_BYTES
+
+    def copy(self, value: Any, depth: int = 0) -> Any:
+        """Return a copy that stays as it is when `value` is edited."""
+        if isinstance(value, str | bytes):
+            self.size += len(value)
+        elif isinstance(value, dict | list):
+            if depth > _MAX_DEPTH:
+                return object()  # Equal to nothing, so the value is always counted again.
+            self.size += 64 * len(value)
+            if isinstance(value, list):
+                return [self.copy(item, depth + 1) for item in value]
+            return {key: self.copy(item, depth + 1) for key, item in value.items()}
+        return value
+
+
+class Entry:
+    """One counted message, with running totals for the history up to and including it.
+
+    Attributes:
+        role: Who the message is from.
+        own: Its tokens, reasoning included.
+        hosted: Whether the provider ran tools of its own for it.
+        tokens: The running total without reasoning.
+        thoughts: The reasoning that the provider would read if the history ended here.
+        digest: A hash of the history so far.
+        reply: The index of the latest assistant message, or -1.
+        cache_write: The dearest cache marker so far.
+        has_media: Whether there has been an attachment.
+        size: Roughly the bytes that the entries so far keep alive.
+    """
+
+    __slots__ = (
+        "cache_write", "calls", "content", "digest", "has_media", "hosted", "invalid_calls", "name", "own",
+        "reply", "role", "size", "thoughts", "tokens", "type",
+    )  # fmt: skip
+
+    def __init__(self, meter: Meter, message: BaseMessage, index: int, before: "Entry | None") -> None:
+        fields, copier, family = message.__dict__, Copier(), meter.family
+        self.type, self.name = fields["type"], fields["name"]
+        self.content = copier.copy(fields["content"])
+        self.calls = self.invalid_calls = None
+        if "tool_calls" in fields and "invalid_tool_calls" in fields:
+            self.calls = copier.copy(fields["tool_calls"])
+            self.invalid_calls = copier.copy(fields["invalid_tool_calls"])
+
+        parts = read_message(message)
+        tokens, digest = meter.message(parts)
+        thoughts = meter.thoughts(parts) if parts.thoughts and family.sends_thoughts else 0.0
+        self.role, self.hosted, self.own = parts.role, parts.hosted, tokens + thoughts
+        self.tokens: float = tokens
+        self.thoughts: float = thoughts
+        self.digest: int = digest
+        self.reply: int = index if parts.role == "assistant" else before.reply if before else -1
+        self.cache_write: CacheWrite = parts.cache_write
+        self.has_media: bool = bool(parts.media)
+        self.size: int = copier.size
+        if before is not None:
+            self.tokens += before.tokens
+            if family.keeps_thoughts or parts.role != "user":
+                self.thoughts += before.thoughts
+            self.digest = hash((before.digest, digest))
+            self.cache_write = longer_lived(before.cache_write, parts.cache_write)
+            self.has_media |= before.has_media
+            self.size += before.size
+
+
+def count_history(meter: Meter, messages: Sequence[BaseMessage]) -> list[Entry]:
+    """Return an entry for each message. Callers must not change the list."""
+    if not messages:
+        return []
+    # The second message tells a trimmed request from the history that it was cut from.
+    key = (meter, _label(messages[0]), _label(messages[1]) if len(messages) > 1 else None)
+    entries = _histories.get(key) or []
+    same = _unchanged(messages, entries)
+    if same == len(messages):
+        return entries if same == len(entries) else entries[:same]
+    entries = entries[:same]
+    entry = entries[-1] if entries else None
+    for index in range(same, len(messages)):
+        entry = Entry(meter, messages[index], index, entry)
+        entries.append(entry)
+    _histories.put(key, entries, entries[-1].size)
+    return entries
+
+
+def _label(message: BaseMessage) -> object:
+    """Tell conversations apart. Two that share a label only cost each other time."""
+    fields = message.__dict__
+    if fields["id"]:
+        return fields["id"]
+    content = fields["content"]
+    if isinstance(content, list) and content:
+        content = content[0].get("text") if isinstance(content[0], dict) else content[0]
+    return hash(content) if isinstance(content, str) else None
+
+
+def _unchanged(messages: Sequence[BaseMessage], entries: list[Entry]) -> int:
+    """Return how many leading messages equal their entries. This loop is the cost of a long history."""
+    same = 0
+    try:
+        for message, entry in zip(messages, entries, strict=False):
+            fields = message.__dict__
+            if (
+                fields["content"] != entry.content
+                or fields["type"] != entry.type
+                or fields["name"] != entry.name
+            ):
+                break
+            if entry.calls is not None and (
+                fields["tool_calls"] != entry.calls or fields["invalid_tool_calls"] != entry.invalid_calls
+            ):
+                break
+            same += 1
+    except (ValueError, TypeError, RuntimeError):  # Values such as arrays refuse to be compared.
+        pass
+    return same

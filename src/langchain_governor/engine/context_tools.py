@@ -1,0 +1,85 @@
+"""Counts a request's tools and response format, each only once while it stays the same."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from langchain_governor._upstream import schemas
+from langchain_governor._upstream.messages import cache_marker
+from langchain_governor.context.cache import RecentCache
+from langchain_governor.context.meter import CacheWrite, Meter, longer_lived
+from langchain_governor.context.schemas import to_json
+from langchain_governor.engine.context_history import Copier
+
+# What a declaration keeps alive beyond its text, such as a schema class.
+_DECLARATION_BYTES = 4096
+
+
+class Declared(NamedTuple):
+    """The tokens of one tool or response format, or of all of a request's together."""
+
+    tokens: float
+    digest: int
+    cache_write: CacheWrite = None
+    forced: bool = False
+
+
+_NOTHING = Declared(0.0, 0)
+_declared: RecentCache[tuple[object, Declared]] = RecentCache(32 * 1024 * 1024)
+
+
+def count_tools(
+    meter: Meter, tools: Sequence[Any], tool_choice: object, response_format: object, has_system: bool
+) -> Declared:
+    """Count the declarations, and the preamble that the provider puts before them."""
+    if not tools and response_format is None:
+        return _NOTHING
+    tokens, digest, cache_write, forced = (
+        _NOTHING if response_format is None else _recall(meter, response_format, _read_format)
+    )
+    for tool in tools:
+        declared = _recall(meter, tool, _read_tool)
+        tokens += declared.tokens
+        digest = hash((digest, declared.digest))
+        if declared.cache_write:
+            cache_write = longer_lived(cache_write, declared.cache_write)
+    if tools or forced:
+        framing = meter.framing
+        forced = forced or (tool_choice is not None and schemas.forces_a_tool(tool_choice))
+        tokens += framing.tools + framing.forced * forced + framing.shared_system * has_system
+    return Declared(tokens, digest, cache_write, forced)
+
+
+def _recall(meter: Meter, item: object, read: Callable[[Meter, Any], Declared]) -> Declared:
+    label, source = schemas.tool_identity(item)
+    key = (meter, read, label)
+    try:
+        known = _declared.get(key)
+        if known is not None and known[0] == source:
+            return known[1]
+        declared = read(meter, item)
+    except Exception:  # The model's own package will say what is wrong with it, if anything is.
+        text = to_json(item)
+        declared = Declared(meter.text(text), hash(text))
+    copier = Copier()
+    _declared.put(key, (copier.copy(source), declared), copier.size + _DECLARATION_BYTES)
+    return declared
+
+
+def _read_tool(meter: Meter, tool: Any) -> Declared:
+    options = schemas.tool_options(tool)
+    counts = [meter.function(function) for function in schemas.read_functions(tool)]
+    tokens = sum(tokens for tokens, _ in counts) + schemas.built_in_tokens(tool)
+    return Declared(
+        0 if options.get("defer_loading") else tokens,
+        hash(tuple(d for _, d in counts)),
+        cache_marker(options),
+    )
+
+
+def _read_format(meter: Meter, response_format: Any) -> Declared:
+    functions, as_tools = schemas.read_format(response_format)
+    if as_tools:
+        counts = [meter.function(function) for function in functions]
+        return Declared(sum(tokens for tokens, _ in counts), hash(tuple(d for _, d in counts)), forced=True)
+    text = f"# Response Formats\n\n## {functions[0].name}\n\n{to_json(functions[0].parameters)}"
+    return Declared(meter.text(text), hash(text))

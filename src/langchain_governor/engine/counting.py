@@ -1,0 +1,145 @@
+"""Counts a whole request locally, and learns from what the provider billed for the turn before."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+
+from langchain_governor._io import IO
+from langchain_governor._upstream.messages import read_message
+from langchain_governor.context.cache import RecentCache
+from langchain_governor.context.families import family_of
+from langchain_governor.context.meter import CacheWrite, Meter, longer_lived, meter_for
+from langchain_governor.engine.context_history import Entry, count_history
+from langchain_governor.engine.context_tools import count_tools
+from langchain_governor.models.target import Target
+
+_MARGIN_DIVISOR = 10
+_MARGIN_TOKENS = 256
+# How many of the latest replies are searched for a billed request.
+_ANCHOR_DEPTH = 4
+
+_billed: RecentCache[int] = RecentCache(65_536)
+
+
+@dataclass(slots=True)
+class RequestCount:
+    """A request's input tokens.
+
+    Attributes:
+        total: The best figure for the whole input.
+        source: How it was reached, as on `ContextSnapshot.count_source`.
+        local: The count before any correction by the provider's figures.
+        system: The part of `local` that is the system prompt.
+        tools: The part of `local` that is tools and the response format.
+        cache_write: The dearest prompt cache marker in the messages and tools.
+        entries: The counted messages, without a leading system message.
+        setting: A hash of the model, the system prompt and the tools.
+        meter: What counted it.
+    """
+
+    total: int
+    source: str
+    local: int
+    system: float
+    tools: float
+    cache_write: CacheWrite
+    entries: list[Entry]
+    setting: int
+    meter: Meter
+
+    @property
+    def ceiling(self) -> int:
+        """The total with the safety margin that a hold uses."""
+        return self.total + self.total // _MARGIN_DIVISOR + _MARGIN_TOKENS
+
+
+def count_request(
+    target: Target,
+    messages: Sequence[BaseMessage],
+    *,
+    system: BaseMessage | None = None,
+    tools: Sequence[Any] | None = (),
+    tool_choice: object = None,
+    response_format: object = None,
+    counter: Callable[[str], int] | None = None,
+) -> RequestCount:
+    """Count a request. It never waits for a vocabulary, and never fails on odd content."""
+    meter = _meter(target, counter)
+    if system is None and messages and messages[0].type == "system":
+        system, messages = messages[0], messages[1:]
+    declared = count_tools(meter, tools or (), tool_choice, response_format, system is not None)
+    system_tokens, system_digest, cache_write = 0.0, 0, declared.cache_write
+    if system is not None:
+        prompt = count_history(meter, (system,))[0]
+        system_tokens, system_digest = prompt.tokens, prompt.digest
+        cache_write = longer_lived(cache_write, prompt.cache_write)
+    setting = hash((target, system_digest, declared.digest, declared.forced))
+    framing = meter.framing
+    fixed = framing.request + framing.thinking * target.thinking + system_tokens + declared.tokens
+
+    entries, source = count_history(meter, messages), meter.source
+    total = local = round(fixed)
+    if entries:
+        last = entries[-1]
+        total = local = round(fixed + last.tokens + last.thoughts)
+        cache_write = longer_lived(cache_write, last.cache_write)
+        if last.has_media and source == "tiktoken":
+            source = "calibrated_estimate"
+        if last.reply > 0 and (correction := _correction(entries, setting, fixed)) is not None:
+            total, source = max(1, local + correction), "anchored"
+    return RequestCount(
+        total, source, local, system_tokens, declared.tokens, cache_write, entries, setting, meter
+    )
+
+
+def note_billed(count: RequestCount, input_tokens: int) -> None:
+    """Remember the provider's count of a request, for the turns that continue it.
+
+    A figure far from the local count is not a measure of the prompt: the provider ran a search, or cut the
+    prompt short, or left its cached part out.
+    """
+    if count.entries and count.local // 3 <= input_tokens <= count.local * 4 + 16_384 and input_tokens:
+        _billed.put((count.setting, count.entries[-1].digest), input_tokens)
+
+
+def _correction(entries: list[Entry], setting: int, fixed: float) -> int | None:
+    """Return how far the local count was out on the latest billed request that this one continues."""
+    reply = entries[-1].reply
+    for _ in range(_ANCHOR_DEPTH):
+        if reply <= 0:
+            break
+        asked = entries[reply - 1]
+        if not entries[reply].hosted and (billed := _billed.get((setting, asked.digest))):
+            return billed - round(fixed + asked.tokens + asked.thoughts)
+        reply = asked.reply
+    return None
+
+
+def count_text(target: Target, text: str) -> int:
+    """Count a text, with no framing."""
+    return round(_meter(target).text(text))
+
+
+def count_reply(target: Target, message: BaseMessage) -> int:
+    """Estimate the output tokens of a whole or partial reply."""
+    meter, parts = _meter(target), read_message(message)
+    tokens = sum(map(meter.text, parts.texts)) + meter.thoughts(parts)
+    tokens += sum(meter.text(meter.family.style.call(name, arguments)) for name, arguments in parts.calls)
+    return round(tokens + meter.text(str(message.additional_kwargs.get("reasoning_content") or "")))
+
+
+def vocabulary_pending(target: Target) -> bool:
+    """Return whether `load_vocabulary` has anything to wait for."""
+    return family_of(target).vocabulary.pending()
+
+
+async def load_vocabulary(target: Target, io: IO) -> None:
+    """Load the vocabulary that counts this model's text, waiting a few seconds at most, once."""
+    await family_of(target).vocabulary.load(io)
+
+
+def _meter(target: Target, counter: Callable[[str], int] | None = None) -> Meter:
+    family = family_of(target)
+    return meter_for(family, family.vocabulary.encoding(), counter)
