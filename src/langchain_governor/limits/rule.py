@@ -1,0 +1,145 @@
+"""A limit made ready for the hot path, and what one call claims of it."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from decimal import Decimal
+from typing import Any
+
+from langchain_governor.errors import ConfigurationError
+from langchain_governor.limits.amounts import LimitKind, Unit, picodollars, to_count
+from langchain_governor.limits.demand import Demand
+from langchain_governor.limits.label_values import bare_model
+from langchain_governor.limits.windows import Calendar, time_zone, window_bounds
+
+AmountFunction = Callable[[Mapping[str, str]], Any]
+
+# A counter's identity: the limit's name, what it counts and by which labels; then each label's value.
+Key = tuple[str | None, ...]
+
+
+@dataclass(eq=False, kw_only=True)
+class Rule:
+    """One limit as plain data, which is also how a store keeps its definition.
+
+    The fields are those of `Budget` and `RateLimit`. `amount` is in a counter's units, and is `None` for a
+    stored limit whose amount was a function. `span` is a rate's window in seconds, and zero for a budget.
+    """
+
+    name: str
+    kind: LimitKind
+    unit: Unit
+    amount: int | AmountFunction | None
+    per: Sequence[str]
+    where: Mapping[str, str]
+    timeout: float
+    span: float = 0.0
+    window: Calendar | None = None
+    zone: str | None = None
+    warn_at: float | None = None
+    strict: bool = False
+
+    def __post_init__(self) -> None:
+        # Numbers in another unit, or bucketed by other labels, mean nothing to this limit.
+        self.identity = f"{self.name}\n{self.kind}\n{self.unit}\n{','.join(self.per)}"
+        self._wanted = [
+            (key, {value, bare_model(value)} if key == "model" else {value})
+            for key, value in self.where.items()
+        ]
+        self._bounds = (0.0, 0.0) if self.window else (-math.inf, math.inf)
+
+    def definition(self) -> dict[str, Any]:
+        """Return the keywords that make this rule again, as JSON can hold them."""
+        terms = {field.name: getattr(self, field.name) for field in fields(self)}
+        return terms | {"amount": None if callable(self.amount) else self.amount}
+
+    def bounds(self, now: float) -> tuple[float, float]:
+        """Return when the window that holds `now` begins and ends."""
+        bounds = self._bounds
+        if self.window and not bounds[0] <= now < bounds[1]:
+            bounds = self._bounds = window_bounds(self.window, time_zone(self.zone), now)
+        return bounds
+
+    def claim(self, labels: Mapping[str, str], amount: int) -> "Claim":
+        """Return an empty claim on the bucket that some labels fall in."""
+        per = self.per
+        run = labels.get("run")
+        if "run" not in per and ("thread" not in per or labels.get("thread") != run):
+            run = None
+        return Claim(self, (self.identity, *map(labels.get, per)), amount, run)
+
+    def claim_on(self, values: Sequence[str | None], last_amount: int) -> "Claim":
+        """Return an empty claim on a stored bucket, whose last call had some amount for its limit."""
+        amount = self.amount if isinstance(self.amount, int) else last_amount
+        return Claim(self, (self.identity, *values), amount, None)
+
+    def amount_for(self, labels: Mapping[str, str]) -> int | None:
+        """Return the limit on a call with some labels, or `None` if there is none."""
+        for key, values in self._wanted:
+            if labels.get(key) not in values:
+                return None
+        if not callable(self.amount):
+            return self.amount
+        try:
+            amount = self.amount(dict(labels))
+        except Exception as error:
+            raise ConfigurationError(
+                f"The amount function of the limit {self.name!r} raised {error!r}. It was given the labels "
+                f"{sorted(labels)}; name any other that it reads in UsageRecorder(labels=...)."
+            ) from error
+        if amount == math.inf:
+            return None
+        return to_count(amount, self.unit, f"The result of the amount function of the limit {self.name!r}")
+
+
+@dataclass(slots=True)
+class Claim:
+    """What one call asks of one counter: `fixed`, and `each` for every token of its output cap.
+
+    Attributes:
+        rule: The limit.
+        key: The counter.
+        amount: The limit on this call.
+        run: The run whose end is the end of the counter, if there is one.
+        fixed: What the call needs with no output.
+        each: What each token of the output cap adds.
+        lost: What the call is charged if its worker dies.
+    """
+
+    rule: Rule
+    key: Key
+    amount: int
+    run: str | None
+    fixed: int = 0
+    each: int = 0
+    lost: int = 0
+
+    @property
+    def labels(self) -> dict[str, str]:
+        """The bucket's labels, without those that the call lacks."""
+        return {k: v for k, v in zip(self.rule.per, self.key[1:], strict=True) if v is not None}
+
+
+def claims_of(rules: tuple[Rule, ...], demand: Demand) -> list[Claim]:
+    """Return what a call asks of each limit that applies to it. With no price, it asks for no dollars."""
+    claims = []
+    labels = demand.labels
+    is_model = demand.kind in ("chat", "embedding")
+    for rule in rules:
+        unit = rule.unit
+        if not (is_model or unit == "usd") or (amount := rule.amount_for(labels)) is None:
+            continue
+        claim = rule.claim(labels, amount)
+        if unit == "usd":
+            if demand.input_usd is not None:
+                claim.fixed = picodollars(demand.input_usd)
+                claim.each = picodollars(demand.output_usd) * demand.replies
+                claim.lost = picodollars(demand.expected_input_usd or Decimal(0))
+        elif unit == "tokens":
+            claim.fixed = demand.input_tokens
+            claim.each = 0 if rule.span else demand.replies
+            claim.lost = demand.expected_input_tokens
+        else:
+            claim.fixed = claim.lost = 1
+        claims.append(claim)
+    return claims
