@@ -14,7 +14,7 @@ from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResu
 from langchain_core.runnables import Runnable
 from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
-from pydantic import Field, PositiveInt, ValidationError
+from pydantic import Field, PositiveInt, ValidationError, field_validator
 
 from langchain_governor._io import ASYNC, BLOCKING, IO, drive
 from langchain_governor._settings import describe
@@ -66,7 +66,7 @@ class ScriptedChatModel(BaseChatModel):
     """
 
     replies: list[Any] = Field(default=["OK"], min_length=1, exclude=True, repr=False)
-    model: str = Field(default="openai:gpt-5.4-mini", pattern=r"^[^:]+:.+$")
+    model: str = "openai:gpt-5.4-mini"
     max_tokens: PositiveInt | None = None
     playback: _Playback = Field(default_factory=_Playback, exclude=True, repr=False)
 
@@ -81,6 +81,13 @@ class ScriptedChatModel(BaseChatModel):
             super().__init__(**fields)
         except ValidationError as error:
             raise ConfigurationError(f"ScriptedChatModel: {describe(error, known)}") from None
+
+    @field_validator("model")
+    @classmethod
+    def _check_model(cls, model: str) -> str:
+        if not all(model.partition(":")):
+            raise ValueError("write it as provider:name, such as 'openai:gpt-5.4-mini'")
+        return model
 
     @property
     def calls(self) -> int:
@@ -118,11 +125,14 @@ class ScriptedChatModel(BaseChatModel):
         tools: Sequence[dict[str, Any] | type | Callable[..., Any] | BaseTool],
         *,
         tool_choice: str | None = None,
+        parallel_tool_calls: bool | None = None,
         **kwargs: Any,
     ) -> Runnable[LanguageModelInput, AIMessage]:
         """Offer tools. They are recorded with each request, and do not change the script."""
         if tool_choice:
             kwargs["tool_choice"] = tool_choice
+        if parallel_tool_calls is not None:
+            kwargs["parallel_tool_calls"] = parallel_tool_calls
         return self.bind(tools=[convert_to_openai_tool(tool) for tool in tools], **kwargs)
 
     def _generate(

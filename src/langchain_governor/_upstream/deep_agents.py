@@ -1,0 +1,35 @@
+"""What Deep Agents gives an agent, and which of its subagents get the parent's tools."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from langchain_core.messages import ToolCall
+
+GENERAL_PURPOSE = "general-purpose"
+
+HARNESS_TOOLS = frozenset(
+    {
+        *("ls", "read_file", "write_file", "edit_file", "delete", "glob", "grep", "execute"),
+        *("task", "write_todos", "compact_conversation"),
+        *(
+            "start_async_task",
+            "check_async_task",
+            "update_async_task",
+            "cancel_async_task",
+            "list_async_tasks",
+        ),
+    }
+)
+
+
+def heirs(subagents: Iterable[Mapping[str, Any]]) -> frozenset[str]:
+    """Return the names of the subagents that are handed their parent's tools."""
+    inherits = {GENERAL_PURPOSE: True}
+    inherits |= {spec["name"]: not spec.keys() & {"tools", "runnable", "graph_id"} for spec in subagents}
+    return frozenset(name for name, inherited in inherits.items() if inherited)
+
+
+def subagent_of(call: ToolCall) -> str | None:
+    """Return the name of the subagent that a tool call starts, if it starts one."""
+    name = call["args"].get("subagent_type") if call["name"] == "task" else None
+    return name if isinstance(name, str) else None

@@ -1,0 +1,77 @@
+"""Tools in the forms that LangChain accepts, and the settings that steer a model's use of them."""
+
+import functools
+import inspect
+import re
+from collections.abc import Callable, Collection
+from typing import Any
+
+from langchain.agents.middleware import ModelRequest
+from langchain_core.language_models import BaseChatModel
+from langchain_core.tools import BaseTool
+
+from langchain_governor._upstream.hooks import Request
+
+Tool = BaseTool | dict[str, Any]
+ToolOrName = Tool | Callable[..., Any] | str
+
+_FLAG = "parallel_tool_calls"
+_O_SERIES = re.compile(r"o\d")
+_CHOICE_WORDS = ("auto", "any", "required", "none")
+
+
+def tool_name(tool: Tool | str) -> str:
+    """Return a tool's name. A provider's own tool that has none goes by its type."""
+    if isinstance(tool, str):
+        return tool
+    if not isinstance(tool, dict):
+        return tool.name
+    named = tool.get("function", tool)
+    return str(named.get("name") or tool.get("type") or next(iter(tool), ""))
+
+
+def with_tools(request: Request, tools: list[Tool], withheld: Collection[str]) -> Request:
+    """Return a request that offers `tools`. Providers reject a `tool_choice` that names no offered tool."""
+    choice = request.tool_choice
+    forced = tool_name(choice) if isinstance(choice, (str, dict)) else None
+    if choice and (not tools or (forced in withheld and forced not in _CHOICE_WORDS)):
+        choice = None
+    return request.override(tools=tools, tool_choice=choice)
+
+
+class _OneCallRequest(ModelRequest[Any]):
+    """A request that asks for one tool call a reply, whenever its model can be asked.
+
+    `override` builds a new instance of the same class. So the flag is decided again when an inner
+    middleware changes the model or the tools, as a fallback or a tool selector does.
+    """
+
+    def __init__(self, **fields: Any) -> None:
+        settings = {k: v for k, v in (fields.get("model_settings") or {}).items() if k != _FLAG}
+        choice = fields.get("tool_choice")
+        if fields.get("tools") and choice not in ("none", {"type": "none"}) and _takes_flag(fields["model"]):
+            settings[_FLAG] = False
+        super().__init__(**fields | {"model_settings": settings})
+
+
+def without_parallel_calls(request: Request) -> Request:
+    """Return a request that asks the model not to call several tools at once."""
+    return _OneCallRequest(**vars(request))
+
+
+def _takes_flag(model: BaseChatModel) -> bool:
+    return (
+        _class_takes_flag(type(model))
+        and _FLAG not in (getattr(model, "disabled_params", None) or ())
+        and not _O_SERIES.match(getattr(model, "model_name", None) or "")  # These reject the parameter.
+    )
+
+
+@functools.lru_cache(maxsize=64)
+def _class_takes_flag(model_class: type) -> bool:
+    # Gemini's class takes any keyword, and then fails validation on this one.
+    return any(
+        _FLAG in inspect.signature(vars(base)["bind_tools"]).parameters
+        for base in model_class.__mro__
+        if "bind_tools" in vars(base)
+    )

@@ -1,0 +1,102 @@
+"""Applies a `ToolPolicy` to model requests and to tool calls."""
+
+import difflib
+import logging
+from collections.abc import Callable, Collection
+
+from langchain.agents.middleware import ToolCallRequest
+
+from langchain_governor._io import IO
+from langchain_governor._upstream.deep_agents import GENERAL_PURPOSE, HARNESS_TOOLS, subagent_of
+from langchain_governor._upstream.hooks import Request
+from langchain_governor._upstream.tool_gate import blocked_here
+from langchain_governor._upstream.tools import Tool, tool_name, with_tools
+from langchain_governor.engine.tool_policy import ToolPolicy
+from langchain_governor.errors import suggest
+
+logger = logging.getLogger("langchain_governor")
+
+_NEAR_MISS = 0.85  # How alike two names are when one is probably the other, misspelt.
+
+
+class ToolRules:
+    """A policy, prepared for quick decisions.
+
+    Args:
+        policy: The policy.
+        exempt: Tools that only `deny` can withhold, unless the policy lists them.
+        heirs: The subagents that are handed this agent's tools.
+    """
+
+    def __init__(
+        self,
+        policy: ToolPolicy,
+        *,
+        exempt: frozenset[str] = frozenset(),
+        heirs: frozenset[str] = frozenset({GENERAL_PURPOSE}),
+    ) -> None:
+        self.policy = policy
+        allowed = policy.allowed
+        self._allowed = None if allowed is None else allowed | exempt
+        self._exempt = exempt - (allowed or frozenset())
+        self._denied = policy.denied
+        self._heirs = heirs
+        self._provider_tools = {tool_name(tool): tool for tool in policy.objects if isinstance(tool, dict)}
+        self._own_tools = frozenset(map(tool_name, policy.objects))
+        self._spelling_checked = False
+
+    @property
+    def restricts(self) -> bool:
+        """Whether the policy can withhold anything."""
+        return self._allowed is not None or bool(self._denied) or self.policy.when is not None
+
+    async def offer(self, request: Request, io: IO) -> Request:
+        """Return the request with only the tools that are on offer."""
+        tools: dict[str, Tool] = {tool_name(tool): tool for tool in request.tools}
+        # A middleware can register only tools that run here. A provider's own are added to each request.
+        added = [tool for name, tool in self._provider_tools.items() if name not in tools]
+        if added:
+            tools |= {tool_name(tool): tool for tool in added}
+        if not self._spelling_checked:
+            self._check_spelling(tools)
+        withheld = tools.keys() & (self._denied | blocked_here())
+        if self._allowed is not None:
+            withheld |= tools.keys() - self._allowed
+        if when := self.policy.when:
+            for name, tool in tools.items():
+                if (
+                    name not in withheld
+                    and name not in self._exempt
+                    and not await io.resolve(when(tool, request))
+                ):
+                    withheld.add(name)
+        if not withheld and not added:
+            return request
+        kept = [tool for tool in (*request.tools, *added) if tool_name(tool) not in withheld]
+        return with_tools(request, kept, withheld)
+
+    def permits(self, offered: Collection[str] | None, name: str) -> bool:
+        """Say whether this agent may run a tool. `offered` is its last request's tools, when `when` chose."""
+        if name in self._denied or (self._allowed is not None and name not in self._allowed):
+            return False
+        return offered is None or name in offered or name in self._exempt
+
+    def blocked_beneath(self, request: ToolCallRequest, permits: Callable[[str], bool]) -> frozenset[str]:
+        """Return the tools that nothing beneath a tool call may run."""
+        blocked = self._denied | blocked_here()
+        if subagent_of(request.tool_call) in self._heirs:
+            # It has its own file tools. The rest are this agent's, handed over with no policy.
+            handed = {tool.name for tool in request.runtime.tools} - (HARNESS_TOOLS - self._own_tools)
+            blocked |= {name for name in handed if not permits(name)}
+        return blocked
+
+    def _check_spelling(self, present: Collection[str]) -> None:
+        """Warn of names that look misspelt. It is no error, since a subagent may have the tool."""
+        self._spelling_checked = True
+        named = self._denied | (self.policy.allowed or frozenset())
+        unnamed = [name for name in present if name not in named]
+        for name in sorted(named.difference(present, self._own_tools)):
+            if name not in self._denied or difflib.get_close_matches(name, unnamed, cutoff=_NEAR_MISS):
+                logger.warning(
+                    "ToolPolicy names %r, which this agent lacks. %s", name, suggest(name, present)
+                )

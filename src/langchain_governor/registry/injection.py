@@ -1,0 +1,205 @@
+"""A registry's model and the five middleware, as the keywords that each agent harness takes."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from decimal import Decimal
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, Literal
+from uuid import UUID, uuid4
+
+from langchain.agents.middleware import AgentMiddleware
+from langchain_core.tools import BaseTool
+
+from langchain_governor._settings import reject_unknown
+from langchain_governor._upstream.deep_agents import HARNESS_TOOLS, heirs
+from langchain_governor._upstream.tools import Tool, ToolOrName
+from langchain_governor.context.budget import ContextBudget
+from langchain_governor.engine.prompt_policy import PromptPolicy, PromptSource
+from langchain_governor.engine.tool_policy import ToolPolicy
+from langchain_governor.engine.tool_rules import ToolRules
+from langchain_governor.errors import ConfigurationError, import_extra
+from langchain_governor.middleware.accounting import AccountingMiddleware
+from langchain_governor.middleware.context_guard import ContextGuardMiddleware
+from langchain_governor.middleware.dynamic_prompt import DynamicPromptMiddleware
+from langchain_governor.middleware.tool_policy import ToolPolicyMiddleware
+
+if TYPE_CHECKING:
+    from deepagents import SubAgent
+
+    from langchain_governor.registry.registry import LLMRegistry
+
+Middleware = AgentMiddleware[Any, Any, Any]
+
+
+class AgentInjection:
+    """One agent's binding to a registry's model, with its policies. `LLMRegistry.augment` builds it.
+
+    An export holds only the keywords that the binding sets, so any other can be passed beside it.
+
+    Args:
+        registry: The registry, whose recorder gets the agent's calls.
+        key: The model that the agent starts from.
+        prompt: A `PromptPolicy`, or the bare text, function or template.
+        tools: A `ToolPolicy`, or a plain list of tools that restricts nothing.
+        context: The budget of the context guard.
+        selector: Picks another model for a call, as in `ModelRoutingMiddleware`.
+        cost_labels: Labels for every call beneath the agent.
+        on_limit: What the guard does with a request that is too large.
+        exit_behavior: What a refusal does to the run.
+        max_grant: The most that one resume may grant, with `exit_behavior="interrupt"`.
+        tool_prices: USD for each call of a tool, by name.
+        middleware: Your own. They run inside the router and the policies, and outside the guard.
+        response_format: Passed to the harness.
+        context_schema: Passed to the harness.
+        state_schema: Passed to the harness.
+
+    Attributes:
+        uuid: The binding's own runtime UUID. Its events carry it, and its subagents' name it as parent.
+    """
+
+    def __init__(
+        self,
+        registry: "LLMRegistry",
+        key: str | UUID,
+        *,
+        prompt: "PromptSource | None" = None,
+        tools: ToolPolicy | Sequence[ToolOrName] | None = None,
+        context: ContextBudget | None = None,
+        selector: Any = None,
+        cost_labels: Mapping[str, Any] | None = None,
+        on_limit: Literal["error", "trim", "warn"] = "error",
+        exit_behavior: Literal["error", "end", "interrupt"] = "error",
+        max_grant: float | Decimal | None = None,
+        tool_prices: Mapping[str, float | Decimal] | None = None,
+        middleware: Sequence[Middleware] = (),
+        response_format: Any = None,
+        context_schema: type | None = None,
+        state_schema: type | None = None,
+        **unknown: object,
+    ) -> None:
+        reject_unknown(AgentInjection.__init__, unknown)
+        self.uuid = uuid4()
+        self.key = key
+        self.prompt = None if prompt is None else PromptPolicy.of(prompt)
+        self.tools = tools if isinstance(tools, ToolPolicy) else ToolPolicy(tools=tools, selection="all")
+        self._registry = registry
+        self._router = registry.model_router(selector, default=key)
+        self._middleware = _checked_middleware(middleware)
+        self._guard = ContextGuardMiddleware(
+            ContextBudget() if context is None else context, on_limit=on_limit
+        )
+        self._accounting: dict[str, Any] = {
+            "exit_behavior": exit_behavior,
+            "max_grant": max_grant,
+            "tool_prices": tool_prices,
+            "cost_labels": cost_labels,
+            "runtime_uuid": self.uuid,
+        }
+        AccountingMiddleware(registry.recorder, **self._accounting)  # A bad option fails here, not at export.
+        self.cost_labels = self._accounting["cost_labels"] = MappingProxyType(dict(cost_labels or {}))
+        passed = {
+            "response_format": response_format,
+            "context_schema": context_schema,
+            "state_schema": state_schema,
+        }
+        self._passed = {keyword: value for keyword, value in passed.items() if value is not None}
+
+    def __repr__(self) -> str:
+        return f"AgentInjection(key={self.key!r}, uuid='{self.uuid}')"
+
+    def to_create_agent_kwargs(self) -> dict[str, Any]:
+        """Return the keywords for `langchain.agents.create_agent`."""
+        return self._export(ToolRules(self.tools))
+
+    def to_deep_agent_kwargs(self, subagents: Iterable[Mapping[str, Any]] | None = None) -> dict[str, Any]:
+        """Return the keywords for `deepagents.create_deep_agent`.
+
+        Args:
+            subagents: Results of `to_subagent`, or any subagent that Deep Agents accepts.
+        """
+        import_extra("deepagents", "deepagents")
+        specs = _checked_subagents(subagents or ())
+        kwargs = self._export(ToolRules(self.tools, exempt=HARNESS_TOOLS, heirs=heirs(specs)))
+        return kwargs | {"subagents": specs} if specs else kwargs
+
+    def to_subagent(self, name: str, description: str | None = None) -> "SubAgent":
+        """Return a subagent for Deep Agents. With no tools of its own, it inherits its parent's.
+
+        Args:
+            name: What the parent calls it, and its `agent` label.
+            description: Tells the parent's model when to use it. By default it is the static prompt's
+                first line.
+        """
+        import_extra("deepagents", "deepagents")
+        if not isinstance(name, str) or not name.strip():
+            raise ConfigurationError('A subagent needs a name, such as to_subagent(name="researcher").')
+        spec: Any = self._export(ToolRules(self.tools, exempt=HARNESS_TOOLS), subagent=name)
+        spec.pop("context_schema", None)  # A subagent is handed its parent's context.
+        if schema := spec.pop("state_schema", None):
+            spec["middleware"].append(_StateSchema(schema))
+        listed = self.tools.tools
+        if listed is None or (self.tools.selection == "filtered" and any(isinstance(t, str) for t in listed)):
+            # A name can mean one of the parent's tools, which come only when the key is absent.
+            spec.pop("tools", None)
+        else:
+            spec.setdefault("tools", [])
+        summary = spec.setdefault("system_prompt", "").strip().partition("\n")[0]
+        subagent: SubAgent = {
+            "name": name,
+            "description": description or summary or f"The {name} agent.",
+        } | spec
+        return subagent
+
+    def _export(self, rules: ToolRules, subagent: str | None = None) -> dict[str, Any]:
+        kwargs: dict[str, Any] = {"model": self._registry[self.key].runnable, **self._passed}
+        middleware: list[Middleware] = [self._router]
+        policy = self.tools
+        if self.prompt is not None and isinstance(self.prompt.source, str):
+            kwargs["system_prompt"] = (
+                self.prompt.source
+            )  # It comes before a harness's text, and needs no hook.
+        elif self.prompt is not None:
+            middleware.append(DynamicPromptMiddleware(self.prompt))
+        if tools := self._handed_tools():
+            kwargs["tools"] = tools
+        if rules.restricts or not policy.allow_parallel_tool_calls or policy.max_tool_retries is not None:
+            middleware.append(ToolPolicyMiddleware(rules))
+        accounting = AccountingMiddleware(self._registry.recorder, agent=subagent, **self._accounting)
+        kwargs["middleware"] = [*middleware, *self._middleware, self._guard, accounting]
+        return kwargs
+
+    def _handed_tools(self) -> list[Tool]:
+        """Return the tools to give the harness, which hands them on to subagents that have no policy.
+
+        No hook can stop a tool that the provider runs, so under `when` only our middleware adds those.
+        """
+        return [tool for tool in self.tools.objects if self.tools.when is None or isinstance(tool, BaseTool)]
+
+
+class _StateSchema(Middleware):
+    """Adds fields to the state of a subagent, whose spec has no key for a schema."""
+
+    def __init__(self, schema: Any) -> None:
+        self.state_schema = schema
+
+
+def _checked_middleware(middleware: object) -> list[Middleware]:
+    if not isinstance(middleware, (list, tuple)) or not all(
+        isinstance(m, AgentMiddleware) for m in middleware
+    ):
+        raise ConfigurationError("augment: middleware is a list of AgentMiddleware instances.")
+    return list(middleware)
+
+
+def _checked_subagents(subagents: object) -> list[Mapping[str, Any]]:
+    specs = list(subagents) if isinstance(subagents, Iterable) else [subagents]
+    names = set()
+    for spec in specs:
+        if not isinstance(spec, Mapping) or "name" not in spec:
+            raise ConfigurationError(
+                "subagents is a list of specs, each with a name. "
+                'Write subagents=[injection.to_subagent(name="researcher")].'
+            )
+        if spec["name"] in names:
+            raise ConfigurationError(f"Two subagents are named {spec['name']!r}. Rename one.")
+        names.add(spec["name"])
+    return specs
