@@ -1,15 +1,20 @@
 """Reads what a LangChain message will send, in every provider's spelling of content blocks."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage
 
 from langchain_governor._upstream.media import read_attachment
+from langchain_governor._upstream.usage_blocks import read_blocks
 from langchain_governor.context.meter import CacheWrite, Parts, Role, longer_lived
 from langchain_governor.context.schemas import to_json
+from langchain_governor.models.tokens import TokenUsage
 
-THOUGHTS = frozenset({"thinking", "redacted_thinking", "reasoning", "reasoning_content"})
+M = TypeVar("M", bound=BaseMessage)
+
+_PIN = "governor_keep"
+_THOUGHTS = frozenset({"thinking", "redacted_thinking", "reasoning", "reasoning_content"})
 
 _ROLES: dict[str, Role] = {
     **dict.fromkeys(("system", "developer", "SystemMessageChunk"), "system"),
@@ -19,7 +24,6 @@ _ROLES: dict[str, Role] = {
 _TEXTS = frozenset({"text", "input_text", "output_text"})
 # Blocks that repeat an entry of `tool_calls`.
 _CALLS = frozenset({"tool_use", "tool_call", "function_call", "custom_tool_call", "tool_call_chunk"})
-_HOSTED = ("server_tool", "mcp_", "web_search", "web_fetch", "file_search", "code_", "executable_code")
 _UNSENT = frozenset({"type", "id", "index", "status", "signature", "extras", "tool_use_id", "call_id"})
 # Encrypted text is base64 of the original: 4/3 characters a byte, at about four bytes a token.
 _SEALED_CHARACTERS = 5
@@ -41,8 +45,7 @@ def read_message(message: BaseMessage) -> Parts:
     if fields["name"] and parts.role != "tool":
         parts.texts.append(f":{fields['name']}")
     if parts.role == "assistant":
-        metadata = fields["response_metadata"]
-        parts.hosted = parts.hosted or _ran_hosted_tools(metadata)
+        parts.hosted = _ran_hosted_tools(message)
         if parts.thoughts:
             details = (fields.get("usage_metadata") or {}).get("output_token_details") or {}
             parts.hidden_thoughts = details.get("reasoning") or 0
@@ -69,17 +72,57 @@ def without_thoughts(message: BaseMessage) -> BaseMessage:
     """Return a message without its reasoning blocks."""
     if isinstance(message.content, str):
         return message
-    kept = [block for block in message.content if isinstance(block, str) or block.get("type") not in THOUGHTS]
+    kept = [
+        block for block in message.content if isinstance(block, str) or block.get("type") not in _THOUGHTS
+    ]
     return message if len(kept) == len(message.content) else message.model_copy(update={"content": kept})
 
 
-def _ran_hosted_tools(metadata: Mapping[str, Any]) -> bool:
+def nested_results(message: BaseMessage) -> set[int]:
+    """Return the positions of the tool results in a user's message written in Anthropic's own format."""
+    blocks = message.content if isinstance(message.content, list) else []
+    return {
+        at
+        for at, block in enumerate(blocks)
+        if isinstance(block, dict) and block.get("type") == "tool_result"
+    }
+
+
+def pin(message: M) -> M:
+    """Mark a message so that trimming keeps it, in place of the first user message. Nothing more is sent."""
+    message.response_metadata[_PIN] = True
+    return message
+
+
+def is_pinned(message: BaseMessage) -> bool:
+    """Return whether `pin` marked a message."""
+    return _PIN in message.response_metadata
+
+
+def billed_input(result: object) -> int:
+    """Return the input tokens reported for a reply or a middleware's `ModelResponse`, or 0."""
+    reply = result if isinstance(result, BaseMessage) else next(iter(getattr(result, "result", ())), None)
+    usage = getattr(reply, "usage_metadata", None)
+    return usage.get("input_tokens") or 0 if usage else 0
+
+
+def _ran_hosted_tools(message: BaseMessage) -> bool:
+    metadata = message.response_metadata
     usage = metadata.get("usage")
     if isinstance(usage, dict):
         used = usage.get("server_tool_use")
         if (isinstance(used, dict) and any(used.values())) or len(usage.get("iterations") or ()) > 1:
             return True
-    return bool(metadata.get("grounding_metadata"))
+    if (
+        type(message.content) is str
+        and not message.additional_kwargs
+        and "grounding_metadata" not in metadata
+    ):
+        return False
+    return (
+        isinstance(message, AIMessage)
+        and read_blocks(message, "", TokenUsage(input_tokens=0, output_tokens=0))[0]
+    )
 
 
 def _add_call(parts: Parts, name: object, arguments: object) -> None:
@@ -103,7 +146,7 @@ def _read_block(block: dict[str, Any], parts: Parts, has_calls: bool, depth: int
     parts.cache_write = longer_lived(parts.cache_write, cache_marker(block))
     if kind in _TEXTS:
         parts.texts.append(str(block.get("text") or ""))
-    elif kind in THOUGHTS:
+    elif kind in _THOUGHTS:
         inner = Parts("assistant")
         _read([block.get(key) for key in (kind, "summary", "content")], inner, False, depth)
         parts.thoughts += ("".join(inner.texts),)
@@ -113,7 +156,6 @@ def _read_block(block: dict[str, Any], parts: Parts, has_calls: bool, depth: int
                 parts, block.get("name"), block.get("input") or block.get("args") or block.get("arguments")
             )
     elif kind == "image_generation_call":
-        parts.hosted = True
         _read({"type": "image", "base64": block.get("result")}, parts, False, depth)
     elif (attachment := read_attachment(block)) is not None:
         if isinstance(attachment, str):
@@ -125,7 +167,6 @@ def _read_block(block: dict[str, Any], parts: Parts, has_calls: bool, depth: int
     else:
         if kind == "tool_result" and parts.role == "user":
             parts.role = "tool"
-        parts.hosted = parts.hosted or kind.startswith(_HOSTED) or kind.endswith("_tool_result")
         _read_fields(block, parts, depth)
 
 

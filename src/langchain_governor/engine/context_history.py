@@ -4,6 +4,7 @@ Messages are compared by value with a copy taken when they were counted. A histo
 checkpointer is therefore recognised, and one that was edited in place is counted again from the edit.
 """
 
+import reprlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from langchain_core.messages import BaseMessage
 
 from langchain_governor._upstream.messages import read_message
 from langchain_governor.context.cache import RecentCache
-from langchain_governor.context.meter import CacheWrite, Meter, longer_lived
+from langchain_governor.context.meter import CacheWrite, Meter, Parts, longer_lived
 
 _ENTRY_BYTES = 400
 _MAX_DEPTH = 64
@@ -71,8 +72,16 @@ class Entry:
             self.calls = copier.copy(fields["tool_calls"])
             self.invalid_calls = copier.copy(fields["invalid_tool_calls"])
 
-        parts = read_message(message)
-        tokens, digest = meter.message(parts)
+        try:
+            parts = read_message(message)
+            tokens, digest = meter.message(parts)
+        except (
+            TypeError,
+            AttributeError,
+            RecursionError,
+        ):  # No provider takes this, but its package says so.
+            parts = Parts("user", [reprlib.repr(fields)], sealed=copier.size // 4)
+            tokens, digest = meter.message(parts)
         thoughts = meter.thoughts(parts) if parts.thoughts and family.sends_thoughts else 0.0
         self.role, self.hosted, self.own = parts.role, parts.hosted, tokens + thoughts
         self.tokens: float = tokens

@@ -1,0 +1,75 @@
+"""Builds a shorter list of messages for one request. The messages that it is given are never changed."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+
+from langchain_governor._upstream.messages import is_pinned, nested_results, read_content, without_thoughts
+from langchain_governor.context.meter import Meter
+from langchain_governor.context.trim_plan import plan_trim
+from langchain_governor.engine.counting import RequestCount
+
+_MARK = "\n[... {:,} characters cut to fit the context window ...]\n"
+_MEDIA_MARK = "[{} cut to fit the context window]"
+
+
+def trim(messages: Sequence[BaseMessage], count: RequestCount, limit: float) -> list[BaseMessage]:
+    """Return the messages to send so that the request's local count is within `limit`, if any are so few."""
+    meter, entries = count.meter, count.entries
+    lead = len(messages) - len(entries)  # A leading system message has no entry.
+    history = messages[lead:]
+    room = limit - count.local + (entries[-1].tokens + entries[-1].thoughts - 1 if entries else 0)
+    pinned = [index for index, message in enumerate(history) if is_pinned(message)]
+    plan = plan_trim([entry.role for entry in entries], [entry.own for entry in entries], pinned, room)
+    kept = [
+        _shorten(history[index], plan.allowances[index], meter)
+        if index in plan.allowances
+        else history[index]
+        for index in plan.kept
+    ]
+    if meter.family.binds_thoughts and (plan.allowances or len(kept) < len(history)):
+        kept = [without_thoughts(message) for message in kept]
+    return [*messages[:lead], *kept]
+
+
+def _shorten(message: BaseMessage, allowance: float, meter: Meter) -> BaseMessage:
+    allowance -= meter.framing.message
+    content: Any
+    if nested := nested_results(message):
+        share = allowance / len(nested)
+        content = [
+            {**block, "content": _shorten_content(block.get("content"), share, meter)}
+            if at in nested
+            else block
+            for at, block in enumerate[Any](message.content)
+        ]
+    else:
+        content = _shorten_content(message.content, allowance, meter)
+    return message.model_copy(update={"content": content})
+
+
+def _shorten_content(content: Any, allowance: float, meter: Meter) -> str | list[Any]:
+    """Keep attachments while they take under half of the allowance, and the start and end of the text."""
+    texts: list[str] = []
+    attachments: list[Any] = []
+    left = allowance
+    for block in content if isinstance(content, list) else [content]:
+        parts = read_content(block)
+        tokens = meter.message(parts)[0] if parts.media else 0
+        if parts.media and left - tokens >= allowance / 2:
+            attachments.append(block)
+            left -= tokens
+        else:
+            texts += [*parts.texts, *(_MEDIA_MARK.format(media.kind) for media in parts.media)]
+    text = _shorten_text("\n".join(texts), left, meter)
+    return [{"type": "text", "text": text}, *attachments] if attachments and text else attachments or text
+
+
+def _shorten_text(text: str, allowance: float, meter: Meter) -> str:
+    shortened, keep = text, len(text)
+    while keep and (tokens := meter.text(shortened)) > allowance:
+        keep = int(keep * max(0, allowance) / tokens * 0.97) if tokens else 0
+        end = keep // 3
+        shortened = text[: keep - end] + _MARK.format(len(text) - keep) + text[len(text) - end :]
+    return shortened
