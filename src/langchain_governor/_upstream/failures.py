@@ -1,0 +1,96 @@
+"""Tells a provider's outage from other failures, and whether any of a failed reply had been streamed."""
+
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.exceptions import ModelError
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import BaseMessage
+
+from langchain_governor.errors import GovernorError
+
+# By name, because each SDK brings its own HTTP library and errors in mid-stream come through unwrapped.
+_TRANSPORT_ERRORS = frozenset(
+    ("TimeoutException", "NetworkError", "RemoteProtocolError", "APIConnectionError", "ClientConnectionError")
+)
+# Anthropic reports these inside a stream whose status was 200.
+_STREAM_ERRORS = ("overloaded_error", "api_error", "rate_limit_error", "timeout_error")
+
+
+def is_outage(error: BaseException) -> bool:
+    """Return whether the error is a timeout, a 429, a 5xx or a failed connection."""
+    cause: BaseException | None = error
+    while cause is not None:  # The SDKs report a key function's failure as a connection error.
+        if isinstance(cause, GovernorError):
+            return False
+        cause = cause.__cause__
+    if isinstance(error, ModelError):
+        return error.is_retryable
+    if isinstance(error, TimeoutError | ConnectionError):
+        return True
+    if any(cls.__name__ in _TRANSPORT_ERRORS for cls in type(error).__mro__):
+        return True
+    status = getattr(error, "status_code", None) or getattr(error, "code", None)
+    if isinstance(status, int) and status >= 400:
+        return status in (408, 429) or status >= 500
+    body = getattr(error, "body", None)
+    detail = body.get("error") if isinstance(body, dict) else None
+    return isinstance(detail, dict) and detail.get("type") in _STREAM_ERRORS
+
+
+def shows_something(chunk: BaseMessage) -> bool:
+    """Return whether a chunk is part of the reply, and not the empty one that opens a stream."""
+    content = chunk.content
+    if isinstance(content, list):
+        content = [
+            b for b in content if not (isinstance(b, dict) and b.get("type") == "text" and not b["text"])
+        ]
+    return bool(
+        content or getattr(chunk, "tool_calls", None) or chunk.additional_kwargs.get("reasoning_content")
+    )
+
+
+@dataclass(slots=True)
+class Attempt:
+    """What a watched model did during one attempt.
+
+    Attributes:
+        streamed: Part of the reply went out to whoever was listening.
+        failed: The model itself failed, rather than the middleware around it.
+    """
+
+    streamed: bool = False
+    failed: bool = False
+
+
+attempt: ContextVar[Attempt | None] = ContextVar("governor_attempt", default=None)
+
+
+class _Watcher(BaseCallbackHandler):
+    run_inline = True
+
+    def on_chat_model_start(self, *args: Any, **kwargs: Any) -> None:
+        """Defined so that LangChain does not render the messages as text for `on_llm_start`."""
+
+    def on_llm_new_token(self, token: Any, *, chunk: Any = None, **kwargs: Any) -> None:
+        if (current := attempt.get()) and not current.streamed:
+            current.streamed = shows_something(chunk.message) if chunk else bool(token)
+
+    def on_stream_event(self, event: Any, **kwargs: Any) -> None:
+        if (current := attempt.get()) and event.get("event") == "content-block-delta":
+            current.streamed = True
+
+    def on_llm_error(self, error: BaseException, **kwargs: Any) -> None:
+        if current := attempt.get():
+            current.failed = True
+
+
+_WATCHER = _Watcher()
+
+
+def watched(model: BaseChatModel) -> BaseChatModel:
+    """Return a copy of a model that `build_model` made, which reports to the current `attempt`."""
+    handlers = model.callbacks if isinstance(model.callbacks, list) else []
+    return model.model_copy(update={"callbacks": [*handlers, _WATCHER]})

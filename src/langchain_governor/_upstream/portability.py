@@ -1,0 +1,174 @@
+"""Rewrites what one provider left in a request so that another provider accepts it.
+
+Every function returns the object it was given when nothing has to change, and never changes it in place.
+"""
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeVar
+
+from langchain_core.messages import AIMessage, BaseMessage, is_data_content_block
+
+from langchain_governor._upstream.caps import respell_cap
+from langchain_governor._upstream.targets import target_of
+from langchain_governor.models.target import Target
+
+M = TypeVar("M", bound=BaseMessage)
+
+_MARKER = "cache_control"
+_REASONING_BLOCKS = ("thinking", "redacted_thinking", "reasoning", "reasoning_content")
+_REASONING_KWARGS = frozenset(
+    ("reasoning", "reasoning_content", "__gemini_function_call_thought_signatures__")
+)
+_REJECTED_SETTINGS = {
+    "anthropic": frozenset(("prompt_cache_key",)),
+    "google": frozenset((_MARKER, "prompt_cache_key", "parallel_tool_calls")),
+}
+# A model's `ls_provider` and its messages' `model_provider` spell one provider in different ways.
+_FAMILIES = (
+    ("anthropic", "anthropic"),
+    ("bedrock", "bedrock"),
+    ("google", "google"),
+    ("openai", "openai"),
+    ("azure", "openai"),
+)
+
+
+class Dialect(NamedTuple):
+    """What a model accepts.
+
+    Attributes:
+        family: The provider whose reasoning it can read.
+        claude: Whether it is Claude, which reads Anthropic's cache markers wherever it is hosted.
+        chat_completions: Whether it speaks OpenAI's chat API, which rejects the Responses API's reasoning.
+    """
+
+    family: str
+    claude: bool
+    chat_completions: bool
+
+
+@lru_cache(maxsize=256)
+def _family(provider: str) -> str:
+    return next((family for word, family in _FAMILIES if word in provider), provider)
+
+
+@lru_cache(maxsize=256)
+def _dialect(target: Target, can_be_chat: bool) -> Dialect:
+    family = _family(target.provider)
+    claude = family == "anthropic" or "claude" in target.name.lower()
+    return Dialect(family, claude, can_be_chat and not target.responses_api)
+
+
+def dialect_of(model: Any, settings: Mapping[str, Any], tools: Sequence[Any]) -> Dialect:
+    """Return what the model accepts in a request with these settings and tools."""
+    can_be_chat = "use_responses_api" in vars(model) and not any(map(_needs_responses_api, tools))
+    return _dialect(target_of(model, settings), can_be_chat)
+
+
+def _needs_responses_api(tool: Any) -> bool:
+    if isinstance(tool, dict):
+        return bool(tool.get("type", "function") != "function")
+    return (getattr(tool, "metadata", None) or {}).get("type") == "custom_tool"
+
+
+def portable_settings(settings: dict[str, Any], model: Any, dialect: Dialect) -> dict[str, Any]:
+    """Drop the settings that only another provider takes, and spell the output cap as this one does."""
+    if not settings:
+        return settings
+    rejected = _REJECTED_SETTINGS.get(dialect.family, (_MARKER,))
+    ported = {name: value for name, value in respell_cap(settings, model).items() if name not in rejected}
+    return settings if ported.keys() == settings.keys() else ported
+
+
+def portable_tools(tools: list[Any], dialect: Dialect) -> list[Any]:
+    """Drop cache markers from tools, unless the model reads them."""
+    if dialect.claude:
+        return tools
+    return _unless_same(tools, [_unmarked_tool(tool) for tool in tools])
+
+
+def _unmarked_tool(tool: Any) -> Any:
+    if isinstance(tool, dict):
+        return _unmarked(tool)
+    extras = getattr(tool, "extras", None)
+    return tool.model_copy(update={"extras": _unmarked(extras)}) if extras and _MARKER in extras else tool
+
+
+def _unmarked(block: Any) -> Any:
+    if not isinstance(block, dict):
+        return block
+    if _MARKER in block:
+        block = {key: value for key, value in block.items() if key != _MARKER}
+    for holder in ("extras", "metadata"):
+        if isinstance(nested := block.get(holder), dict) and _MARKER in nested:
+            block = {**block, holder: _unmarked(nested)}
+    if block.get("type") == "tool_result" and isinstance(inner := block.get("content"), list):
+        ported = _unless_same(inner, [_unmarked(part) for part in inner])
+        block = block if ported is inner else {**block, "content": ported}
+    return block
+
+
+def _unless_same(original: list[Any], ported: list[Any]) -> list[Any]:
+    return original if ported == original else ported
+
+
+def portable_message(message: M, dialect: Dialect) -> M | None:
+    """Return the message as the model can read it, or `None` if it held only foreign reasoning."""
+    content = message.content
+    if isinstance(content, str) and not message.additional_kwargs:
+        return message
+    changes: dict[str, Any] = {}
+    if isinstance(message, AIMessage):
+        author = message.response_metadata.get("model_provider")
+        foreign = bool(author) and not _reads(dialect, _family(str(author)))
+        if foreign and not _REASONING_KWARGS.isdisjoint(message.additional_kwargs):
+            kept = message.additional_kwargs.items()
+            changes["additional_kwargs"] = {k: v for k, v in kept if k not in _REASONING_KWARGS}
+        if isinstance(content, list) and (foreign or _has_unreadable_reasoning(content, author, dialect)):
+            # Tool calls are rebuilt from `tool_calls`. Their blocks carry ids that point at the reasoning.
+            content = _unless_same(content, [plain for block in content if (plain := _plain(block))])
+            if not (content or message.tool_calls or message.invalid_tool_calls):
+                return None
+    if isinstance(content, list) and not dialect.claude:
+        content = _unless_same(content, [_unmarked(block) for block in content])
+    if content is not message.content:
+        changes["content"] = content or ""
+    return message.model_copy(update=changes) if changes else message
+
+
+def _reads(dialect: Dialect, family: str | None) -> bool:
+    return family == dialect.family or (
+        family == "anthropic" and dialect.claude and dialect.family != "openai"
+    )
+
+
+def _has_unreadable_reasoning(content: list[Any], author: object, dialect: Dialect) -> bool:
+    for block in content:
+        if isinstance(block, dict) and block.get("type") in _REASONING_BLOCKS:
+            if block["type"] == "reasoning" and dialect.chat_completions:
+                return True
+            if not author and not _reads(dialect, _author_by_shape(block)):
+                return True
+    return False
+
+
+def _author_by_shape(block: dict[str, Any]) -> str | None:
+    """Tell whose reasoning it is, in a history that came back from a client without its metadata."""
+    if block["type"] == "redacted_thinking" or (block["type"] == "thinking" and "signature" in block):
+        return "anthropic"
+    if "encrypted_content" in block or str(block.get("id")).startswith("rs_"):
+        return "openai"
+    return None
+
+
+def _plain(block: Any) -> Any:
+    """Return the part of a block that every provider reads: its text or its media, with no signature."""
+    if not isinstance(block, dict):
+        return block
+    if block.get("type") == "text":
+        kept = {key: block[key] for key in ("type", "text", _MARKER) if key in block}
+        return kept if block.get("text") else None
+    if block.get("type") == "image_url" or is_data_content_block(block):
+        return {key: value for key, value in block.items() if key != "extras"}
+    return None
