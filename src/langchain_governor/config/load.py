@@ -1,0 +1,57 @@
+"""Reads a configuration file. It opens no store and reads no key."""
+
+import hashlib
+import json
+import os
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from langchain_governor.config.file import ConfigFile
+from langchain_governor.errors import ConfigurationError
+
+MAX_BYTES = 4 * 1024 * 1024
+_SQLITE = "sqlite:///"
+
+
+def load_config(path: str | os.PathLike[str]) -> ConfigFile:
+    """Read and validate a TOML configuration file.
+
+    A relative SQLite path becomes absolute, from the file's folder. A file with no `version` gets a digest
+    of its settings as its version.
+
+    Raises:
+        ConfigurationError: The file is missing, too large or invalid. The message names the file and the key.
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise ConfigurationError(f"The configuration's path is of type {type(path).__name__}. Give a path.")
+    file = Path(path)
+    try:
+        data = _parse(file)
+        if "version" not in data:
+            settings = json.dumps(data, sort_keys=True, default=str)
+            data["version"] = hashlib.sha256(settings.encode()).hexdigest()[:12]
+    except RecursionError:
+        raise ConfigurationError(f"{file}: its arrays or tables are nested too deeply.") from None
+    config = ConfigFile.read(data, file)
+    if config.store and config.store.startswith(_SQLITE):
+        database = file.absolute().parent / config.store.removeprefix(_SQLITE)
+        return config.model_copy(update={"store": f"{_SQLITE}{database}"})
+    return config
+
+
+def _parse(file: Path) -> dict[str, Any]:
+    try:
+        with file.open("rb") as stream:
+            content = stream.read(MAX_BYTES + 1)
+        if len(content) <= MAX_BYTES:
+            return tomllib.loads(content.decode("utf-8-sig"))
+        problem = f"larger than the limit of {MAX_BYTES // 1024**2} MiB."
+    except OSError as error:
+        problem = f"cannot be read: {error.strerror}."
+    except UnicodeDecodeError:
+        problem = "not UTF-8 text, which TOML must be. Save it as UTF-8."
+    except ValueError as error:
+        problem = f"not valid TOML: {error}."
+    # Raised out here, because the errors above hold the file's whole text.
+    raise ConfigurationError(f"{file}: {problem}")

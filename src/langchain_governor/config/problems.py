@@ -1,0 +1,46 @@
+"""Words what is wrong with a configuration, by key and never by value, which may be a secret."""
+
+import re
+from collections.abc import Mapping
+
+from pydantic import BaseModel, ValidationError
+
+from langchain_governor.errors import suggest
+
+_SHOWN = 5
+_SECRET_KEYS = ("api_key", "key", "token", "password", "secret")
+_TOML_WORDS = {
+    "missing": "is missing",
+    "tuple_type": "must be a list, in square brackets",
+    "dict_type": "must be a table",
+    "model_type": "must be a table",
+    "string_type": "must be text, in quotes",
+}
+
+
+def word(error: ValidationError, owners: Mapping[str, type[BaseModel]], prefix: str = "") -> str:
+    """Word each problem with its key's path, and the nearest valid spelling.
+
+    Args:
+        error: What pydantic found.
+        owners: The class behind each top-level key, and behind `""` the top level itself.
+        prefix: The path of what was validated.
+    """
+    lines = []
+    for problem in error.errors():
+        place = problem["loc"]
+        path = prefix + "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place)
+        text = _TOML_WORDS.get(problem["type"]) or problem["msg"].removeprefix("Value error, ")
+        if problem["type"] == "extra_forbidden":
+            owner = owners[str(place[0]) if len(place) > 1 else ""]
+            text = f"unknown key. {suggest(place[-1], owner.model_fields)}"
+            if place[-1] in _SECRET_KEYS:
+                text = "a configuration holds no secrets. Name the key's environment variable in api_key_env."
+            elif len(place) > 1 and place[-1] in owners[""].model_fields:
+                text += " If it is the top-level key, move it above the first [table]."
+        elif problem["type"] == "literal_error":
+            choices = re.findall("'([^']*)'", text)
+            text = f"not a valid choice. {suggest(problem['input'], choices)}"
+        lines.append(f"{path.lstrip('.')}: {text}" if path else text)
+    more = f"\n... and {len(lines) - _SHOWN} more" if len(lines) > _SHOWN else ""
+    return "\n".join(lines[:_SHOWN]) + more
