@@ -1,0 +1,58 @@
+"""Takes apart the chain that `with_structured_output(include_raw=True)` builds, and reads its failures."""
+
+import json
+from typing import Any, NamedTuple
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage
+from langchain_core.outputs import ChatGeneration, LLMResult
+from langchain_core.runnables import Runnable, RunnableBinding, RunnableParallel, RunnableSequence
+from pydantic import ValidationError
+
+from langchain_governor._upstream.usage import read_result
+
+
+class Parts(NamedTuple):
+    """A structured chain, with its model call apart so that the call's output cap can be lowered.
+
+    Attributes:
+        settings: The keywords of the model call, or `None` if the chain has an unknown shape.
+        rest: Parses `{"raw": reply}`. With no settings, it is the whole chain.
+    """
+
+    settings: dict[str, Any] | None
+    rest: Runnable[Any, Any]
+
+
+def take_apart(chain: Runnable[Any, Any], model: BaseChatModel) -> Parts:
+    """Split the chain `{"raw": model.bind(...)} | parser`."""
+    if isinstance(chain, RunnableSequence) and isinstance(chain.first, RunnableParallel) and not chain.middle:
+        call = chain.first.steps__.get("raw")
+        if isinstance(call, RunnableSequence):  # With thinking on, Anthropic adds a step that raises for a
+            call = call.first  # reply with no tool call. The caller asks again instead.
+        if isinstance(call, RunnableBinding) and call.bound is model:
+            return Parts(dict(call.kwargs), chain.last)
+    return Parts(None, chain)
+
+
+def was_cut_short(reply: AIMessage) -> bool:
+    """Return whether the output cap ended the reply. LangChain's parsers would complete its JSON."""
+    return read_result(LLMResult(generations=[[ChatGeneration(message=reply)]])).truncated
+
+
+def rejected_reply(error: Exception) -> AIMessage | None:
+    """Return the reply behind an error from OpenAI's SDK, which parses it even with `include_raw`."""
+    if type(error).__name__ == "LengthFinishReasonError":
+        text = error.completion.choices[0].message.content  # type: ignore[attr-defined]
+        return AIMessage(text or "", response_metadata={"finish_reason": "length"})
+    if not isinstance(error, ValidationError):
+        return None
+    response = getattr(error, "response", None)
+    if response is None:  # In a stream, the SDK keeps nothing.
+        return AIMessage("")
+    body = json.loads(response.text)
+    if "choices" in body:
+        return AIMessage(body["choices"][0]["message"].get("content") or "")
+    parts = [part for item in body.get("output", ()) for part in item.get("content") or ()]
+    cut = {"finish_reason": "length"} if body.get("status") == "incomplete" else {}
+    return AIMessage("".join(part.get("text", "") for part in parts), response_metadata=cut)

@@ -1,0 +1,295 @@
+"""A runtime: one model, built on first use, whose every call is recorded and limited."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import aclosing
+from dataclasses import replace
+from functools import partial
+from typing import Any, Literal, Self, TypeVar, get_args, overload
+from uuid import UUID
+
+from langchain_core.language_models import BaseChatModel, LanguageModelInput
+from langchain_core.messages import AIMessage, AIMessageChunk
+from langchain_core.runnables import Runnable, RunnableConfig
+
+from langchain_governor._io import ASYNC, BLOCKING, drive
+from langchain_governor._settings import check_choice, reject_unknown
+from langchain_governor._upstream.binding import ModelBinding, binding_of
+from langchain_governor._upstream.providers import build_model, profile_target, profile_window
+from langchain_governor._upstream.targets import target_of
+from langchain_governor._upstream.windows import window_of
+from langchain_governor.callback import metered
+from langchain_governor.context.snapshot import ContextSnapshot
+from langchain_governor.engine.context_snapshot import snapshot
+from langchain_governor.engine.routing import Routable, Route
+from langchain_governor.engine.scope import checked_labels
+from langchain_governor.errors import ConfigurationError
+from langchain_governor.models.profile import ChatModelProfile
+from langchain_governor.models.summary import UsageSummary
+from langchain_governor.registry.dispatch import Dispatch, to_messages
+from langchain_governor.registry.identity import Identity, binding_for, both
+from langchain_governor.registry.lazy import LazyModel
+from langchain_governor.registry.structured import Structured, StructuredResult
+from langchain_governor.usage.recorder import UsageRecorder
+
+T = TypeVar("T")
+Method = Literal["function_calling", "json_schema", "json_mode"]
+
+
+class LLM(Runnable[LanguageModelInput, AIMessage], Routable):
+    """A model that is built on first use, and whose every call is recorded and limited.
+
+    It is a `Runnable`. Its own calls can have their output cap lowered to fit a budget.
+
+    Args:
+        profile: The model and its settings, or just its id, such as `"openai:gpt-5.4-mini"`.
+        recorder: The ledger and limits. By default, a new one in memory.
+        id: A name for the runtime. By default, the profile's id, or else its model.
+        api_key: A function, sync or async, that gives the key before each request and again after a 401.
+        http_client: An HTTP client for sync calls.
+        http_async_client: An HTTP client for async calls.
+
+    Attributes:
+        profile: The model and its settings.
+        recorder: Where its calls are recorded.
+        id: Its name.
+        key: Its name in routing decisions: its key in a registry, or else its id.
+    """
+
+    def __init__(
+        self,
+        profile: ChatModelProfile | str,
+        recorder: UsageRecorder | None = None,
+        *,
+        id: str | None = None,
+        api_key: Callable[[], str | Awaitable[str]] | None = None,
+        http_client: Any = None,
+        http_async_client: Any = None,
+        **unknown: Any,
+    ) -> None:
+        reject_unknown(LLM.__init__, unknown)
+        profile = ChatModelProfile(model=profile) if isinstance(profile, str) else profile
+        if not isinstance(profile, ChatModelProfile):
+            raise ConfigurationError(
+                f"LLM takes a ChatModelProfile, not {type(profile).__name__}. "
+                "For a ready model, use LLM.from_model."
+            )
+        if profile.fallbacks or profile.cheaper or profile.larger:
+            raise ConfigurationError(
+                "fallbacks, cheaper and larger name other profiles, so this one needs a registry: "
+                "LLMRegistry.from_profiles({...})[key]."
+            )
+        if api_key is not None and not callable(api_key):
+            raise ConfigurationError(
+                "api_key takes a function. For a fixed key, set the profile's api_key_env."
+            )
+        build = partial(
+            build_model,
+            profile,
+            api_key=api_key,
+            http_client=http_client,
+            http_async_client=http_async_client,
+        )
+        identity = Identity()
+        self._start(profile, recorder, id, identity, build, binding_for(profile, identity))
+
+    @classmethod
+    def from_model(
+        cls,
+        model: BaseChatModel,
+        recorder: UsageRecorder | None = None,
+        *,
+        id: str | None = None,
+        cost_labels: Mapping[str, object] | None = None,
+        context_window: int | None = None,
+        **unknown: Any,
+    ) -> Self:
+        """Wrap a ready chat model. The model itself is left as it was.
+
+        Args:
+            model: Any LangChain chat model.
+            recorder: The ledger and limits. By default, a new one in memory.
+            id: A name for the runtime. By default, the model's id.
+            cost_labels: Labels for its every call.
+            context_window: Its window in tokens, where the catalog has none or a wrong one.
+            **unknown: Refused.
+        """
+        reject_unknown(cls.from_model, unknown)
+        if not isinstance(model, BaseChatModel):
+            raise ConfigurationError(
+                f"from_model takes a chat model, not {type(model).__name__}. Set options in the model's "
+                "constructor rather than with .bind(), or give LLM a profile."
+            )
+        if context_window is not None and (type(context_window) is not int or context_window < 1):
+            raise ConfigurationError("context_window must be a whole number of tokens, above zero.")
+        identity = Identity()
+        inner = binding_of(model) or ModelBinding(uuid=identity.uuid)
+        binding = replace(
+            inner,
+            uuid=identity.uuid,
+            labels={**inner.labels, **checked_labels(cost_labels)},
+            context_window=context_window or inner.context_window,
+            on_event=both(identity.totals.add, inner.on_event),
+        )
+        # Not validated: a ready model may come from a provider that a profile could not build.
+        profile = ChatModelProfile.model_construct(
+            model=str(target_of(model)), context_window=binding.context_window, cost_labels=binding.labels
+        )
+        runtime = cls.__new__(cls)
+        runtime._start(profile, recorder, id, identity, lambda: model, binding)
+        runtime._ready_made = True
+        return runtime
+
+    _ready_made = False
+
+    def _start(
+        self,
+        profile: ChatModelProfile,
+        recorder: UsageRecorder | None,
+        id: str | None,
+        identity: Identity,
+        build: Callable[[], BaseChatModel],
+        binding: ModelBinding,
+    ) -> None:
+        self.profile = profile
+        self.recorder = recorder = checked_recorder(recorder)
+        self.id = self.key = id or profile.id or profile.model
+        self._identity = identity
+        self._totals = identity.totals
+        self._model = LazyModel(lambda: metered(build(), recorder, binding), identity)
+        self._route = Route(self.key, self._model.ready, identity.uuid)
+
+    def __repr__(self) -> str:
+        return f"LLM(id={self.id!r}, model={self.profile.model!r})"
+
+    @property
+    def uuid(self) -> UUID:
+        """Names the runtime in events."""
+        return self._identity.uuid
+
+    @property
+    def usage(self) -> UsageSummary:
+        """What this runtime's calls in this process used and cost."""
+        return self._totals.summary()
+
+    @property
+    def runnable(self) -> BaseChatModel:
+        """An instance of the provider's own class, which records and enforces by itself."""
+        return self._model.get()
+
+    def refresh(self) -> Self:
+        """Build the model again on next use, with the key as it is then. The UUID and totals stay."""
+        self._identity.refreshes += 1
+        return self
+
+    def route(self, config: RunnableConfig | None = None) -> Route:
+        """Return the route for a call made now. Routers use this."""
+        return self._route
+
+    def _dispatch(self, config: RunnableConfig | None) -> Dispatch:
+        return Dispatch(self.route(config), self.recorder.ledger, config)
+
+    def invoke(
+        self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> AIMessage:
+        """Return the model's reply. Keywords go to the model."""
+        return drive(self._dispatch(config).reply(to_messages(input), kwargs, BLOCKING))
+
+    async def ainvoke(
+        self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> AIMessage:
+        """Return the model's reply. Keywords go to the model."""
+        return await self._dispatch(config).reply(to_messages(input), kwargs, ASYNC)
+
+    def stream(
+        self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> Iterator[AIMessageChunk]:
+        """Yield the model's reply as it is written."""
+        yield from self._dispatch(config).stream(to_messages(input), kwargs)
+
+    async def astream(
+        self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> AsyncIterator[AIMessageChunk]:
+        """Yield the model's reply as it is written."""
+        async with aclosing(self._dispatch(config).astream(to_messages(input), kwargs)) as chunks:
+            async for chunk in chunks:
+                yield chunk
+
+    def bind_tools(self, tools: Sequence[Any], **kwargs: Any) -> Runnable[LanguageModelInput, AIMessage]:
+        """Offer tools, in the format of whichever model serves each call."""
+        return self.bind(tools=list(tools), **kwargs) if tools else self
+
+    @overload
+    def structured(
+        self,
+        schema: type[T],
+        *,
+        include_raw: Literal[True],
+        method: Method | None = ...,
+        retries: int = ...,
+        strict: bool | None = ...,
+    ) -> Runnable[LanguageModelInput, StructuredResult[T]]: ...
+    @overload
+    def structured(
+        self,
+        schema: type[T],
+        *,
+        include_raw: Literal[False] = ...,
+        method: Method | None = ...,
+        retries: int = ...,
+        strict: bool | None = ...,
+    ) -> Runnable[LanguageModelInput, T]: ...
+    @overload
+    def structured(
+        self,
+        schema: dict[str, Any],
+        *,
+        include_raw: bool = ...,
+        method: Method | None = ...,
+        retries: int = ...,
+        strict: bool | None = ...,
+    ) -> Runnable[LanguageModelInput, Any]: ...
+    def structured(
+        self,
+        schema: Any,
+        *,
+        include_raw: bool = False,
+        method: Method | None = None,
+        retries: int = 2,
+        strict: bool | None = None,
+        **unknown: Any,
+    ) -> Runnable[LanguageModelInput, Any]:
+        """Return a runnable whose output is an instance of the schema. Every attempt is charged.
+
+        Args:
+            schema: A pydantic model, a `TypedDict` or a JSON Schema.
+            include_raw: Return a dict of `parsed`, `raw`, `usage` and `attempts` instead.
+            method: How the provider is asked. By default, as its LangChain package prefers.
+            retries: How often to ask again, with the validation error, before `StructuredOutputError`.
+            strict: OpenAI's strict mode.
+            **unknown: Refused.
+        """
+        reject_unknown(LLM.structured, unknown)
+        if method is not None:
+            check_choice("method", method, get_args(Method))
+        options = {
+            name: value for name, value in (("method", method), ("strict", strict)) if value is not None
+        }
+        return Structured(self._dispatch, schema, options, retries, include_raw)
+
+    def context_snapshot(self, messages: Any = None, **request: Any) -> ContextSnapshot:
+        """Measure a request against this model's window. It needs no key, and sends nothing.
+
+        Args:
+            messages: A string, or messages in any form that LangChain takes.
+            **request: `tools`, `tool_choice`, `files`, `reserve_output_tokens` and the rest of the request.
+        """
+        if self._ready_made:
+            return snapshot(target_of(self.runnable), window_of(self.runnable), messages, **request)
+        return snapshot(profile_target(self.profile), profile_window(self.profile), messages, **request)
+
+
+def checked_recorder(recorder: UsageRecorder | None) -> UsageRecorder:
+    """Return the recorder, or a new one in memory."""
+    if recorder is not None and not isinstance(recorder, UsageRecorder):
+        raise ConfigurationError(f"recorder must be a UsageRecorder, not {type(recorder).__name__}.")
+    return UsageRecorder() if recorder is None else recorder

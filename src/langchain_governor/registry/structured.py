@@ -1,0 +1,189 @@
+"""The typed step: a runnable that returns a parsed object, and asks again when the reply does not fit."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, Generic, NamedTuple, TypedDict, TypeVar
+
+from langchain_core.exceptions import ModelRefusalError, OutputParserException
+from langchain_core.language_models import BaseChatModel, LanguageModelInput
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
+from langchain_core.runnables import Runnable, RunnableConfig
+from pydantic import ValidationError
+
+from langchain_governor._io import ASYNC, BLOCKING, IO, drive
+from langchain_governor._upstream.structured import Parts, rejected_reply, take_apart, was_cut_short
+from langchain_governor.engine.scope import one_run
+from langchain_governor.errors import ConfigurationError, GovernorError
+from langchain_governor.models.summary import Totals, UsageSummary
+from langchain_governor.registry.dispatch import Dispatch, addressed, to_messages
+
+T = TypeVar("T")
+
+_MAX_MODELS = 64
+_CUT_SHORT = "the reply was cut short by the output cap"
+
+
+class StructuredResult(TypedDict, Generic[T]):
+    """What `structured(Schema, include_raw=True)` returns.
+
+    Attributes:
+        parsed: The object.
+        raw: The reply that it was read from.
+        usage: What all the attempts used and cost.
+        attempts: How many replies it took.
+    """
+
+    parsed: T
+    raw: AIMessage
+    usage: UsageSummary
+    attempts: int
+
+
+class StructuredOutputError(GovernorError, OutputParserException):
+    """No attempt gave a reply that fits the schema. The message quotes no reply.
+
+    Attributes:
+        raw: The last reply.
+        usage: What all the attempts used and cost.
+        attempts: How many there were.
+    """
+
+    def __init__(self, problem: str, raw: AIMessage, usage: UsageSummary, attempts: int) -> None:
+        fix = "Raise max_tokens" if problem == _CUT_SHORT else "Raise retries=, or try another method="
+        Exception.__init__(self, f"No reply fitted the schema in {attempts} attempt(s): {problem}. {fix}.")
+        self.raw, self.usage, self.attempts = raw, usage, attempts
+        self.observation, self.llm_output, self.send_to_llm = None, None, False
+
+
+class _Outcome(NamedTuple):
+    raw: AIMessage
+    parsed: Any
+    error: BaseException | None
+
+
+class Structured(Runnable[LanguageModelInput, T]):
+    """The runnable that `LLM.structured` returns."""
+
+    def __init__(
+        self,
+        dispatch: Callable[[RunnableConfig | None], Dispatch],
+        schema: Any,
+        options: dict[str, Any],
+        retries: int,
+        include_raw: bool,
+    ) -> None:
+        if type(retries) is not int or retries < 0:
+            raise ConfigurationError("retries must be a whole number, zero or more.")
+        if not isinstance(schema, type | dict):
+            raise ConfigurationError(
+                f"The schema is of type {type(schema).__name__}. "
+                "Give a pydantic class, a TypedDict or a JSON Schema."
+            )
+        self._dispatch = dispatch
+        self._schema = schema
+        self._options = options
+        self._retries = retries
+        self._include_raw = include_raw
+        self._chains: dict[int, tuple[BaseChatModel, Parts]] = {}
+
+    def invoke(self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any) -> T:
+        """Return the parsed reply."""
+        return drive(self._run(input, config, kwargs, BLOCKING))
+
+    async def ainvoke(
+        self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> T:
+        """Return the parsed reply."""
+        return await self._run(input, config, kwargs, ASYNC)
+
+    async def _run(self, given: LanguageModelInput, config: Any, settings: dict[str, Any], io: IO) -> Any:
+        messages, totals, attempts = to_messages(given), Totals(), 0
+        with one_run(totals.add):
+            dispatch = self._dispatch(config)
+
+            async def send(model: BaseChatModel) -> _Outcome:
+                return await self._attempt(dispatch, model, messages, settings, io)
+
+            while True:
+                raw, parsed, error = await dispatch.serve(messages, (), send, io)
+                attempts += 1
+                if isinstance(error, ModelRefusalError):
+                    raise error
+                problem = _problem(raw, parsed, error)
+                if problem is None:
+                    break
+                if attempts > self._retries:
+                    raise StructuredOutputError(problem, raw, totals.summary(), attempts)
+                messages = [*messages, *_correction(raw, problem, error)]
+        if self._include_raw:
+            return StructuredResult(parsed=parsed, raw=raw, usage=totals.summary(), attempts=attempts)
+        return parsed
+
+    async def _attempt(
+        self,
+        dispatch: Dispatch,
+        model: BaseChatModel,
+        messages: list[BaseMessage],
+        settings: dict[str, Any],
+        io: IO,
+    ) -> _Outcome:
+        bound, rest = self._parts(model)
+        messages, settings = addressed(model, messages, settings)
+        try:
+            given = (
+                messages
+                if bound is None
+                else {"raw": await dispatch.ask(model, messages, bound | settings, io)}
+            )
+            result = await dispatch.run(rest, given, io)
+        except Exception as error:
+            if (raw := rejected_reply(error)) is None:
+                raise
+            return _Outcome(raw, None, error)
+        return _Outcome(result["raw"], result["parsed"], result.get("parsing_error"))
+
+    def _parts(self, model: BaseChatModel) -> Parts:
+        entry = self._chains.get(id(model))
+        if entry is None:
+            if len(self._chains) >= _MAX_MODELS:
+                self._chains.clear()
+            chain = model.with_structured_output(self._schema, include_raw=True, **self._options)
+            entry = self._chains[id(model)] = model, take_apart(chain, model)
+        return entry[1]
+
+
+def _validation_error(error: BaseException | None) -> ValidationError | None:
+    while error is not None and not isinstance(error, ValidationError):
+        error = error.__cause__
+    return error
+
+
+def _problem(raw: AIMessage, parsed: Any, error: BaseException | None) -> str | None:
+    """Say what is wrong with a reply without quoting it, or return `None` if nothing is."""
+    if was_cut_short(raw):
+        return _CUT_SHORT
+    if invalid := _validation_error(error):
+        return "; ".join(f"{_place(each['loc'])}: {each['type']}" for each in invalid.errors()[:10])
+    if error is not None or raw.invalid_tool_calls:
+        return "the reply was not valid JSON for the schema"
+    return "the reply held no structured answer" if parsed is None else None
+
+
+def _place(location: tuple[int | str, ...]) -> str:
+    return ".".join(map(str, location)) or "the reply"
+
+
+def _correction(raw: AIMessage, problem: str, error: BaseException | None) -> Iterator[BaseMessage]:
+    """Yield the turns that show the model its mistake. Providers want every tool call answered."""
+    if problem == _CUT_SHORT:
+        yield HumanMessage("Your reply was cut short by the output limit. Answer again, more briefly.")
+        return
+    if invalid := _validation_error(error):
+        problem = "\n".join(f"{_place(each['loc'])}: {each['msg']}" for each in invalid.errors()[:50])
+    text = f"That does not fit the schema:\n{problem}\nAnswer again, in the required structure."
+    calls = [call["id"] for call in (*raw.tool_calls, *raw.invalid_tool_calls)]
+    if calls or raw.text:
+        yield raw
+    for call_id in calls:
+        yield ToolMessage(text, tool_call_id=call_id, status="error")
+    if not calls:
+        yield HumanMessage(text)
