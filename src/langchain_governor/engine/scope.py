@@ -1,8 +1,80 @@
-"""What a call inherits from the code above it: cost labels, a routing decision and a run."""
+"""What a call inherits from the Python code above it: cost labels, a routing decision and a run."""
 
-from contextvars import ContextVar
+from collections.abc import Callable, Mapping
+from contextvars import Context, ContextVar, Token, copy_context
+from typing import NamedTuple
 
+from langchain_governor.engine.run import Run
+from langchain_governor.errors import ConfigurationError
+from langchain_governor.limits.label_values import BUILT_IN, label_text
+from langchain_governor.models.event import UsageEvent
 from langchain_governor.models.routing import AgentRoutingDecision
+
+Listener = Callable[[UsageEvent], None]
+
+
+class Scope(NamedTuple):
+    """The enclosing `cost_labels` and `one_run` blocks.
+
+    Attributes:
+        labels: Their labels, the inner over the outer.
+        listeners: Their listeners.
+        run: The run of the outermost `one_run`, unless that was itself entered inside a graph.
+        entered: The context in which it was entered, which tells.
+    """
+
+    labels: Mapping[str, str]
+    listeners: tuple[Listener, ...] = ()
+    run: Run | None = None
+    entered: Context | None = None
+
+
+scope: ContextVar[Scope] = ContextVar("governor_scope", default=Scope({}))  # noqa: B039
 
 # Set around a model call by whoever chose the model, and copied to that call's event.
 routing: ContextVar[AgentRoutingDecision | None] = ContextVar("governor_routing", default=None)
+
+
+def checked_labels(labels: Mapping[str, object] | None) -> dict[str, str]:
+    """Return cost labels as text. A built-in label is refused, and a `None` is left out."""
+    if labels is not None and not isinstance(labels, Mapping):
+        raise ConfigurationError(f"Cost labels are a dict, such as {{'team': 'search'}}, not {type(labels)}.")
+    for key in labels or ():
+        if key in BUILT_IN:
+            raise ConfigurationError(f"{key!r} is a built-in label and cannot be set. Use another name.")
+    return {key: label_text(key, value) for key, value in (labels or {}).items() if value is not None}
+
+
+class _Block:
+    _token: Token[Scope]
+
+    def __exit__(self, *_: object) -> None:
+        scope.reset(self._token)
+
+
+class cost_labels(_Block):
+    """Label every call made inside a `with` block: `with cost_labels(user="u-17"): ...`."""
+
+    def __init__(self, **labels: object) -> None:
+        self._labels = checked_labels(labels)
+
+    def __enter__(self) -> None:
+        outer = scope.get()
+        self._token = scope.set(Scope({**outer.labels, **self._labels}, *outer[1:]))
+
+
+class one_run(_Block):
+    """Make the calls inside a `with` block one run, or part of the run that encloses the block.
+
+    Args:
+        listener: Hears the event of each call made inside the block.
+    """
+
+    def __init__(self, listener: Listener | None = None) -> None:
+        self._listeners = (listener,) if listener else ()
+
+    def __enter__(self) -> None:
+        labels, listeners, run, entered = scope.get()
+        if run is None:
+            run, entered = Run(), copy_context()
+        self._token = scope.set(Scope(labels, listeners + self._listeners, run, entered))

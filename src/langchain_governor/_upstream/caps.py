@@ -1,0 +1,49 @@
+"""How to send a lower output cap to each provider's package."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from langchain_governor._upstream.binding import binding_of
+from langchain_governor._upstream.targets import CAP_KEYS, Params, chat_model_in, target_of
+
+_KEYS = {
+    "openai": "max_tokens",
+    "xai": "max_tokens",
+    "anthropic": "max_tokens",
+    "google": "max_output_tokens",
+}
+
+
+def provider_cap_key(provider: str) -> str | None:
+    """Return the keyword that sets a provider's cap, when there is no model object to look at."""
+    return _KEYS.get(provider)
+
+
+def cap_key(model: object, settings: Params) -> str | None:
+    """Return the keyword that lowers this model's cap, or `None` if no keyword is known to."""
+    chat = chat_model_in(model)
+    binding = binding_of(chat)
+    if chat is None or (binding and not binding.accepts_cap):
+        return None
+    fields = vars(chat)
+    # These go into the request's body as they are, over any keyword.
+    body = settings.get("extra_body") or fields.get("extra_body") or settings.get("generation_config")
+    if isinstance(body, Mapping) and not body.keys().isdisjoint(CAP_KEYS):
+        return None
+    if "max_tokens" in fields:
+        # On the Responses API, a constructor's cap beats a per-call `max_tokens`, but not this spelling.
+        renamed = type(chat).__pydantic_fields__["max_tokens"].alias == "max_completion_tokens"
+        return "max_completion_tokens" if renamed else "max_tokens"
+    return provider_cap_key(target_of(chat).provider)
+
+
+def with_cap(settings: Params, key: str, cap: int) -> dict[str, Any]:
+    """Return the settings with this cap, in place of any other."""
+    return {**{name: value for name, value in settings.items() if name not in CAP_KEYS}, key: cap}
+
+
+def respell_cap(settings: dict[str, Any], model: object) -> dict[str, Any]:
+    """Return settings whose cap, if they have one, is spelt as this model needs it."""
+    caps = [cap for name in CAP_KEYS if (cap := settings.get(name))]
+    key = cap_key(model, settings) if caps else None
+    return with_cap(settings, key, min(caps)) if key else settings

@@ -1,0 +1,94 @@
+"""How LangChain finds and calls a callback handler."""
+
+import functools
+import inspect
+import logging
+import sys
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from contextvars import ContextVar
+from types import MethodType, SimpleNamespace
+from typing import Any, cast
+from uuid import UUID
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.tracers.context import register_configure_hook
+
+from langchain_governor._io import ASYNC, BLOCKING, drive
+
+# Set while a call starts. It answers whether that call should stream although nobody asked for chunks.
+stream_wanted: ContextVar[Callable[[], bool] | None] = ContextVar("governor_stream", default=None)
+
+
+class both_modes:
+    """Turns `async def method(self, io, ...)` into a callback that suits whichever dispatcher asks for it.
+
+    The async dispatcher awaits a coroutine function, so it can wait without blocking its loop. The sync one
+    swallows a coroutine's errors, so it needs a plain function. Each looks the method up from its own frame.
+    """
+
+    def __init__(self, method: Callable[..., Coroutine[Any, Any, None]]) -> None:
+        async def awaited(handler: object, *args: Any, **kwargs: Any) -> None:
+            await method(handler, ASYNC, *args, **kwargs)
+
+        def blocking(handler: object, *args: Any, **kwargs: Any) -> None:
+            drive(method(handler, BLOCKING, *args, **kwargs))
+
+        self._awaited, self._blocking = awaited, blocking
+
+    def __get__(self, handler: object, owner: type | None = None) -> Callable[..., Any]:
+        if handler is None:
+            return self._blocking
+        from_coroutine = sys._getframe(1).f_code.co_flags & inspect.CO_COROUTINE
+        return MethodType(self._awaited if from_coroutine else self._blocking, handler)
+
+
+class EnforcingHandler(BaseCallbackHandler):
+    """A handler whose errors stop the call, and that can make one call stream.
+
+    A model streams under `invoke` when one of its handlers has the two `tap_output` methods, which it checks
+    with `isinstance` after the call has started. So the handler reports such a class while `stream_wanted`.
+    """
+
+    raise_error = True
+    run_inline = True
+
+    def __init_subclass__(cls) -> None:
+        _QUIET.add(cls.__name__)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        wanted = stream_wanted.get()
+        return _streaming(type(self)) if wanted and wanted() else type(self)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("tap_output_iter", "tap_output_aiter") and self.__class__ is not type(self):
+            return _untapped
+        raise AttributeError(name)
+
+
+def _untapped(run_id: UUID, output: Iterator[Any] | AsyncIterator[Any]) -> Any:
+    return output
+
+
+@functools.cache
+def _streaming(cls: type) -> type:
+    return type(cls.__name__, (cls,), {"tap_output_iter": _untapped, "tap_output_aiter": _untapped})
+
+
+_QUIET: set[str] = set()
+
+
+def _not_ours(record: logging.LogRecord) -> bool:
+    arguments = record.args
+    return not (isinstance(arguments, tuple) and arguments and str(arguments[0]) in _QUIET)
+
+
+def hide_raise_logs() -> None:
+    """Stop LangChain logging our handlers' errors as faults. They are refusals, and reach the caller."""
+    logging.getLogger("langchain_core.callbacks.manager").addFilter(_not_ours)
+
+
+@functools.cache
+def attach_handlers(find: Callable[[], BaseCallbackHandler | None]) -> None:
+    """Give each call the inheritable handler that `find` returns when the call is configured, if any."""
+    register_configure_hook(cast("ContextVar[Any]", SimpleNamespace(get=find)), inheritable=True)

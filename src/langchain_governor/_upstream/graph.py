@@ -1,0 +1,167 @@
+"""The running invocation of a LangGraph graph, as seen from one of its tasks.
+
+LangGraph has no public handle on an invocation. Its run id is new after a resume, and callers may share a
+`RunControl` between runs. The loop that executes the graph has what is needed, so this module, and no
+other, reads it. `tests/contracts/test_graph.py` pins each attribute.
+"""
+
+import hashlib
+import inspect
+import weakref
+from collections.abc import Callable, Mapping
+from contextvars import Context
+from typing import Any, NewType
+from uuid import UUID
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.messages import BaseMessage, ToolCall
+from langchain_core.runnables.config import var_child_runnable_config
+from langgraph.types import Command
+
+Config = Mapping[str, Any]
+Loop = NewType("Loop", object)
+
+_START = "__start__"
+_INTERRUPT = "__interrupt__"
+
+current_config: Callable[[], Config | None] = var_child_runnable_config.get
+
+
+def config_in(context: Context) -> Config | None:
+    """Return the config that was current in a copied context."""
+    return context.get(var_child_runnable_config)
+
+
+def loop_of(config: Config | None) -> Loop | None:
+    """Return the invocation that a task's config belongs to, or `None` outside a graph."""
+    configurable = config.get("configurable") if config else None
+    call = configurable.get("__pregel_call") if configurable else None
+    if not callable(call):
+        return None
+    while inspect.isfunction(call):  # A node with a timeout gets a guard around it.
+        call = inspect.getclosurevars(call).nonlocals["call"]
+    return Loop(call.keywords["schedule_task"].__self__)
+
+
+def _markers(loop: Any) -> list[Any]:
+    return [channel.governor_marker for channel in loop.specs.values() if hasattr(channel, "governor_marker")]
+
+
+def under_marker(loop: Any, kind: type) -> bool:
+    """Return whether this graph, or one that it runs inside, has a marker of this kind."""
+    while loop is not None:
+        if any(isinstance(marker, kind) for marker in _markers(loop)):
+            return True
+        loop = loop_of(loop.config)
+    return False
+
+
+def task_of(namespace: str) -> tuple[str, str]:
+    """Return the node and the task id in a task's checkpoint namespace."""
+    node, _, task_id = namespace.rpartition("|")[2].partition(":")
+    return node, task_id
+
+
+class Invocation:
+    """One call of `invoke` or `stream` on one graph. It does not keep the invocation alive.
+
+    Attributes:
+        name: The agent's name, from the compiled graph and not from metadata that a caller can set.
+        is_agent: Whether `create_agent` built the graph.
+        metadata: The metadata that the graph was invoked with.
+        thread: The thread id, if one was given.
+        context: The runtime context.
+        user: The identity that LangGraph Server authenticated.
+    """
+
+    def __init__(self, loop: Any) -> None:
+        self._loop = weakref.ref(loop)
+        graph = loop._migrate_checkpoint.__self__
+        own = (graph.config or {}).get("metadata") or {}
+        configurable = loop.config["configurable"]
+        runtime = configurable["__pregel_runtime"]
+        thread = configurable.get("thread_id")
+        self.name: str | None = own.get("lc_agent_name") or (
+            graph.name if graph.name != "LangGraph" else None
+        )
+        self.is_agent: bool = "jump_to" in loop.specs
+        self.metadata: Mapping[str, Any] = dict(loop.config.get("metadata") or {})
+        self.thread: str | None = None if thread is None else str(thread)
+        self.context: object = runtime.context
+        user = runtime.server_info.user if runtime.server_info else None
+        self.user: str | None = None if user is None else user.identity or None
+
+    @property
+    def _live(self) -> Any:
+        return self._loop()
+
+    @property
+    def finished(self) -> bool:
+        """Whether the invocation is over, so that none of its tasks can be ended or interrupted."""
+        loop = self._live
+        return loop is None or loop.status != "pending"
+
+    def parent(self) -> Loop | None:
+        """Return the invocation that this one runs inside, as a subgraph or in a tool."""
+        return loop_of(self._live.config)
+
+    def handlers(self) -> list[BaseCallbackHandler]:
+        """Return the callbacks that the invocation inherited."""
+        return list(self._live.manager.handlers)
+
+    def chain_ids(self) -> tuple[UUID, UUID | None]:
+        """Return the run id that callbacks know the invocation by, and its parent's."""
+        manager = self._live.manager
+        return manager.run_id, manager.parent_run_id
+
+    def markers(self) -> list[Any]:
+        """Return the value of each marker in the graph's state, in middleware order."""
+        return _markers(self._live)
+
+    def turn(self) -> tuple[tuple[int, str], str] | None:
+        """Return a key for the stored thread, and an id that stays the same until the next new input.
+
+        The id comes from the checkpoint, so every resumption has it, in any process. A graph with no
+        checkpointer gives `None`.
+        """
+        loop = self._live
+        if loop.checkpointer is None or self.thread is None:
+            return None
+        seen = loop.checkpoint["versions_seen"].get(_START, {})
+        version = seen.get(_START) or loop.checkpoint["channel_versions"].get(_START)
+        digest = hashlib.blake2b(repr((self.thread, version)).encode(), digest_size=16)
+        return (id(loop.checkpointer), self.thread), digest.hexdigest()
+
+    def on_completion(self, function: Callable[[], None]) -> None:
+        """Call `function` when the invocation exits with nothing left to resume."""
+        loop: Any = self._loop
+        self._live.stack.callback(lambda: loop().status == "done" and function())
+
+    def messages(self) -> list[BaseMessage]:
+        """Return the agent's messages as of the current step."""
+        return list(self._live.channels["messages"].get())
+
+    def tool_calls(self, task_id: str) -> list[ToolCall]:
+        """Return the calls that a task of the agent's tool node runs."""
+        return list(self._live.tasks[task_id].input)
+
+    def returns_direct(self, tool: str) -> bool:
+        """Return whether the agent stops after this tool, with no further model step."""
+        found = self._live.nodes["tools"].bound.tools_by_name.get(tool)
+        return bool(found and found.return_direct)
+
+    def pending_interrupts(self, task_id: str) -> list[Any]:
+        """Return the values that a task was last interrupted with."""
+        return [
+            interrupt.value
+            for task, channel, interrupts in list(self._live.checkpoint_pending_writes)
+            if task == task_id and channel == _INTERRUPT
+            for interrupt in interrupts
+        ]
+
+    def resume_values(self) -> list[Any]:
+        """Return the very objects that this invocation was resumed with, alone or by interrupt id."""
+        given = self._live.input
+        if not isinstance(given, Command) or given.resume is None:
+            return []
+        return [given.resume, *(given.resume.values() if isinstance(given.resume, dict) else ())]

@@ -1,0 +1,180 @@
+"""Which model a call goes to and with what output cap, from a model object or from what a callback is told."""
+
+import weakref
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.runnables import RunnableBinding
+
+from langchain_governor._upstream.binding import binding_in
+from langchain_governor.models.ids import canonical_provider
+from langchain_governor.models.target import Target
+
+Params = Mapping[str, Any]
+EMPTY: Params = MappingProxyType({})
+
+CAP_KEYS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+_RESPONSES_ONLY = frozenset(
+    {"context_management", "include", "previous_response_id", "reasoning", "truncation"}
+)
+_NOT_THINKING = (None, "none", "disabled", 0)
+
+
+class Shape(NamedTuple):
+    """What decides a call's worst case, besides its input.
+
+    Attributes:
+        target: The model.
+        cap: The output cap that is sent, if one is.
+        replies: How many replies are asked for.
+        thinking_budget: Anthropic rejects a cap that is not above this.
+    """
+
+    target: Target
+    cap: int | None = None
+    replies: int = 1
+    thinking_budget: int = 0
+
+
+def shape_of_call(params: Params, metadata: Params, fields: Params, declared_cap: object = None) -> Shape:
+    """Read a call's shape.
+
+    Args:
+        params: Its `invocation_params`: the model's settings under the call's.
+        metadata: Its metadata, with the `ls_` keys that the model adds.
+        fields: The model's constructor fields.
+        declared_cap: `ls_max_tokens`. It can differ from what is sent, so it counts only if `params` has no cap.
+    """
+    if extra := params.get("model_kwargs"):
+        params = {**params, **extra}
+    binding = binding_in(metadata)
+    provider = (binding and binding.provider) or canonical_provider(
+        str(metadata.get("ls_provider", "unknown"))
+    )
+    name = str(params.get("model") or metadata.get("ls_model_name") or params.get("_type") or "unknown")
+    if provider == "google":
+        name = name.removeprefix("models/")
+    responses = metadata.get("ls_provider") == "openai" and _uses_responses_api(name, params, fields)
+
+    thinking, budget = params.get("thinking"), 0
+    if isinstance(thinking, Mapping):
+        thinking, budget = thinking.get("type"), thinking.get("budget_tokens") or 0
+    elif isinstance(reasoning := params.get("reasoning"), Mapping):
+        thinking = reasoning.get("effort", True)
+    else:
+        thinking = (
+            params.get("reasoning_effort") or params.get("thinking_level") or params.get("thinking_budget")
+        )
+    target = Target(
+        provider,
+        name,
+        responses,
+        thinking not in _NOT_THINKING,
+        params.get("speed") or params.get("service_tier"),
+    )
+    return Shape(
+        target, _sent_cap(params, responses) or _positive(declared_cap), params.get("n") or 1, budget
+    )
+
+
+def _positive(value: object) -> int | None:
+    return value if isinstance(value, int) and value > 0 else None
+
+
+def _sent_cap(params: Params, responses: bool) -> int | None:
+    """Where several spellings are set, follow the one that the provider's package sends."""
+    if isinstance(body := params.get("extra_body") or params.get("generation_config"), Mapping):
+        caps = [cap for key in CAP_KEYS if (cap := _positive(body.get(key)))]
+        if caps:
+            return max(caps)
+    plain, completion, output = map(params.get, CAP_KEYS)
+    return _positive((completion or plain or output) if responses else (output or plain or completion))
+
+
+def _uses_responses_api(name: str, params: Params, fields: Params) -> bool:
+    if isinstance(chosen := fields.get("use_responses_api"), bool):
+        return chosen
+    tools = params.get("tools")
+    return (
+        not _RESPONSES_ONLY.isdisjoint(params)
+        or fields.get("output_version") == "responses/v1"
+        or bool(fields.get("use_previous_response_id"))
+        or (name.startswith("gpt-") and ("-pro" in name or "codex" in name or name.startswith("gpt-5.6-sol")))
+        or (bool(tools) and name.startswith("gpt-6"))
+    )
+
+
+class _Described(NamedTuple):
+    params: Params
+    metadata: Params
+    shape: Shape
+
+
+# By id, because models can't be hashed. The callback checks each real call, so a model that was changed
+# in place after this was read costs no money.
+_described: dict[int, _Described] = {}
+
+
+def chat_model_in(model: object) -> BaseChatModel | None:
+    """Return the chat model itself, or the one inside `.bind()` or `.with_config()`."""
+    while not isinstance(model, BaseChatModel):
+        if not isinstance(model, RunnableBinding):
+            return None
+        model = model.bound
+    return model
+
+
+def shape_of(model: object, settings: Params = EMPTY) -> Shape:
+    """Return the shape that a call to a model with these keywords will have."""
+    known = _described.get(id(model))
+    if known is None:
+        chat = chat_model_in(model)
+        if chat is None:
+            return Shape(Target("unknown", type(model).__name__))
+        if chat is not model:
+            return shape_of(chat, settings)
+        params, metadata = chat.asdict(), {**chat._get_ls_params(), **(chat.metadata or {})}
+        shape = shape_of_call(params, metadata, vars(chat), metadata.get("ls_max_tokens"))
+        known = _described[id(model)] = _Described(params, metadata, shape)
+        weakref.finalize(model, _described.pop, id(model), None).atexit = False
+    if not settings:
+        return known.shape
+    declared = known.metadata.get("ls_max_tokens")
+    return shape_of_call({**known.params, **settings}, known.metadata, vars(model), declared)
+
+
+def target_of(model: object, settings: Params = EMPTY) -> Target:
+    """Return the model that a call with these keywords goes to."""
+    return shape_of(model, settings).target
+
+
+def output_cap_of(model: object, settings: Params = EMPTY) -> int | None:
+    """Return the output cap that a call with these keywords sends, which may be the model's own default."""
+    return shape_of(model, settings).cap
+
+
+def streams_with_usage(shape: Shape, params: Params, fields: Params) -> bool:
+    """Return whether streaming this call would report all that not streaming it does."""
+    kind = params.get("_type")
+    if shape.replies > 1 or params.get("context_management") or fields.get("context_management"):
+        return False
+    if kind == "anthropic-chat":
+        # A stream drops the usage of Anthropic's own tools, which have a type.
+        own_tools = any(tool.get("type", "custom") != "custom" for tool in params.get("tools") or ())
+        return not own_tools and fields.get("stream_usage", True) is True
+    if kind in ("openai-chat", "xai-chat"):
+        return shape.target.responses_api or fields.get("stream_usage") is True
+    return kind == "chat-google-generative-ai"
+
+
+def embeddings_target(embeddings: object) -> Target:
+    """Name an embeddings model by its package, such as `langchain_openai`, and its `model` field."""
+    classes = (cls.__module__.partition(".")[0] for cls in type(embeddings).__mro__)
+    package = next(
+        (name for name in classes if name.startswith("langchain_") and name != "langchain_core"), ""
+    )
+    name = getattr(embeddings, "model", None) or getattr(embeddings, "model_name", None)
+    name = name.removeprefix("models/") if isinstance(name, str) else type(embeddings).__name__
+    return Target(canonical_provider(package.removeprefix("langchain_") or "unknown"), name)

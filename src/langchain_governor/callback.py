@@ -1,0 +1,63 @@
+"""The ledger and its limits on any runnable."""
+
+from collections.abc import Iterable
+from typing import Any, Self, TypeVar
+from uuid import UUID
+
+from langchain_core.callbacks import BaseCallbackManager
+from langchain_core.language_models import BaseChatModel
+
+from langchain_governor._io import IO
+from langchain_governor._settings import reject_unknown
+from langchain_governor._upstream.binding import ModelBinding, with_binding
+from langchain_governor.engine.frames import Frame
+from langchain_governor.engine.handler import MeterHandler
+from langchain_governor.engine.labels import ledger_of
+from langchain_governor.engine.run import join_chain
+from langchain_governor.usage.ledger import Ledger
+from langchain_governor.usage.recorder import UsageRecorder
+
+Model = TypeVar("Model", bound=BaseChatModel)
+
+
+class UsageCallbackHandler(MeterHandler):
+    """Records and limits every model call beneath the runnable that it is given to.
+
+    A callback can refuse a call and cut off a stream, but it cannot lower an output cap. One handler can
+    serve any number of runs at once.
+
+    Args:
+        recorder: The ledger and limits.
+    """
+
+    ignore_retry = ignore_custom_event = True
+
+    def __init__(self, recorder: UsageRecorder, **unknown: object) -> None:
+        reject_unknown(UsageCallbackHandler.__init__, unknown)
+        self.recorder = recorder
+        self._own = (ledger_of(recorder),)
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self  # A copy of a model must still write to the same ledger.
+
+    def _ledgers(self, frame: Frame | None) -> Iterable[Ledger]:
+        return self._own
+
+    async def _chain_start(self, io: IO, inputs: Any, kwargs: dict[str, Any]) -> None:
+        join_chain(kwargs["run_id"], kwargs.get("parent_run_id"))
+        await super()._chain_start(io, inputs, kwargs)
+
+    def on_tool_start(self, *args: Any, run_id: UUID, parent_run_id: UUID | None = None, **_: Any) -> None:
+        """Put a tool or a retriever in its caller's run."""
+        join_chain(run_id, parent_run_id)
+
+    on_retriever_start = on_tool_start
+
+
+def metered(model: Model, recorder: UsageRecorder, binding: ModelBinding) -> Model:
+    """Return a copy of a model that records and enforces by itself. It shares the model's connections."""
+    handler, given = UsageCallbackHandler(recorder), model.callbacks
+    callbacks = [*(given.handlers if isinstance(given, BaseCallbackManager) else given or ()), handler]
+    return model.model_copy(
+        update={"callbacks": callbacks, "metadata": with_binding(model.metadata, binding)}
+    )

@@ -1,0 +1,78 @@
+"""Calls and streams of a runtime's model, with their output cap lowered to what the limits allow."""
+
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Sequence
+from contextlib import AsyncExitStack, ExitStack, aclosing, closing
+from typing import Any, TypeVar
+
+from langchain_core.messages import BaseMessage
+
+from langchain_governor._io import ASYNC, BLOCKING, IO, drive
+from langchain_governor._upstream.graph import Config
+from langchain_governor.engine.offer import Offer, Settings
+from langchain_governor.usage.ledger import Ledger
+
+T = TypeVar("T")
+
+
+async def governed_call(
+    ledger: Ledger,
+    model: object,
+    messages: Sequence[BaseMessage],
+    settings: Settings,
+    send: Callable[[Settings], Awaitable[T]],
+    io: IO,
+    config: Config | None = None,
+) -> T:
+    """Call a metered model through `send`, with the keywords that keep its reply within the limits."""
+    if not ledger.limited:
+        return await send(settings)
+    async with Offer(ledger, model, messages, settings, io, config) as offer:
+        return await offer.send(send)
+
+
+_END: Any = object()
+
+
+def governed_stream(
+    ledger: Ledger,
+    model: object,
+    messages: Sequence[BaseMessage],
+    settings: Settings,
+    open: Callable[[Settings], Any],
+    config: Config | None = None,
+) -> Generator[Any, None, None]:
+    """Stream from a metered model, as `governed_call` calls it. `open` returns a generator."""
+    with Offer(ledger, model, messages, settings, BLOCKING, config) as offer, ExitStack() as streams:
+
+        async def start(settings: Settings) -> tuple[Any, Any]:
+            stream = streams.enter_context(closing(open(settings)))
+            return stream, next(stream, _END)
+
+        stream, first = drive(offer.send(start))
+        if first is not _END:
+            yield first
+            yield from stream
+        offer.cut_short()
+
+
+async def agoverned_stream(
+    ledger: Ledger,
+    model: object,
+    messages: Sequence[BaseMessage],
+    settings: Settings,
+    open: Callable[[Settings], Any],
+    config: Config | None = None,
+) -> AsyncGenerator[Any, None]:
+    """Do the same as `governed_stream`, where `open` returns an async generator."""
+    async with Offer(ledger, model, messages, settings, ASYNC, config) as offer, AsyncExitStack() as streams:
+
+        async def start(settings: Settings) -> tuple[Any, Any]:
+            stream = await streams.enter_async_context(aclosing(open(settings)))
+            return stream, await anext(stream, _END)
+
+        stream, first = await offer.send(start)
+        if first is not _END:
+            yield first
+            async for item in stream:
+                yield item
+        offer.cut_short()

@@ -1,0 +1,95 @@
+"""A chat call's worst case."""
+
+import time
+from typing import NamedTuple
+
+from langchain_governor._io import IO
+from langchain_governor._upstream.binding import ModelBinding
+from langchain_governor._upstream.messages import cache_marker
+from langchain_governor._upstream.model_limits import ModelLimits, model_limits
+from langchain_governor._upstream.targets import EMPTY, Params, Shape
+from langchain_governor.context.meter import longer_lived
+from langchain_governor.engine.counting import RequestCount, load_vocabulary, vocabulary_pending
+from langchain_governor.engine.labels import Place
+from langchain_governor.engine.run import new_id
+from langchain_governor.limits.demand import Demand
+from langchain_governor.models import catalog
+from langchain_governor.models.target import Target
+from langchain_governor.usage.ledger import Ledger
+
+UNSET_CAP = 32_768
+USEFUL_REPLY = 128
+
+
+class Room(NamedTuple):
+    """How much one reply can write.
+
+    Attributes:
+        cap: The cap that is sent, else the model's maximum, else its window, else `UNSET_CAP`.
+        chosen: Whether that is the caller's own choice.
+    """
+
+    cap: int
+    chosen: bool
+
+
+def room_of(shape: Shape, limits: ModelLimits) -> Room:
+    """Return the most that one reply of a call can write."""
+    if shape.cap is None:
+        return Room(limits.max_output or limits.window or UNSET_CAP, False)
+    return Room(shape.cap, shape.cap != limits.max_output)
+
+
+def limits_of(target: Target, binding: ModelBinding | None, profile: object = None) -> ModelLimits:
+    """Return a model's largest cap and window. A runtime's profile wins over the model's, and that over lists."""
+    limits = model_limits(target)
+    if isinstance(profile, dict):
+        limits = ModelLimits(
+            profile.get("max_output_tokens") or limits.max_output,
+            profile.get("max_input_tokens") or limits.window,
+        )
+    if binding:
+        limits = ModelLimits(
+            binding.max_output_tokens or limits.max_output, binding.context_window or limits.window
+        )
+    return limits
+
+
+async def load_tables(target: Target, limited: bool, io: IO) -> None:
+    """Load the prices, and the vocabulary if a hold needs a count, without blocking an event loop."""
+    if not catalog.loaded():
+        await io.call(catalog.warm)
+    if limited and vocabulary_pending(target):
+        await load_vocabulary(target, io)
+
+
+def bare_demand(place: Place, labels: dict[str, str], target: Target) -> Demand:
+    """Return a demand that says whose call it is, and asks for nothing yet."""
+    return Demand(id=new_id(), provider=target.provider, model=target.name, labels=labels, **place.inherited)
+
+
+def cache_write_of(count: RequestCount, params: Params) -> str | None:
+    """Return the longest lifetime that a request asks the provider to cache it for."""
+    asked = cache_marker(params) or cache_marker(params.get("model_kwargs") or EMPTY)
+    return longer_lived(asked, count.cache_write)
+
+
+def size_demand(
+    demand: Demand,
+    ledger: Ledger,
+    place: Place,
+    shape: Shape,
+    room: Room,
+    count: RequestCount,
+    cache_write: str | None,
+) -> None:
+    """Fill in a demand's worst case."""
+    demand.input_tokens, demand.expected_input_tokens = count.ceiling, count.total
+    demand.output_cap, demand.cap_chosen = room
+    demand.replies = shape.replies
+    demand.min_output = min(room.cap, shape.thinking_budget + USEFUL_REPLY)
+    rates = ledger.prices.worst_rates(shape.target, count.ceiling, time.time(), cache_write=cache_write)
+    if rates and (place.binding is None or place.binding.priced):
+        per_input, demand.output_usd, fixed = rates
+        demand.input_usd = per_input * count.ceiling + fixed
+        demand.expected_input_usd = per_input * count.total + fixed

@@ -1,0 +1,189 @@
+"""What a refusal does to the run: raise, end it or interrupt it, and leave a history that providers accept.
+
+The outermost agent with an `AccountingMiddleware` decides. A refusal from beneath it ends that agent's current
+task with the messages that close the step, and the agent's next model step then raises or ends the run.
+"""
+
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any, NoReturn
+
+from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
+from langgraph.errors import GraphInterrupt
+from langgraph.types import Command, interrupt
+
+from langchain_governor._io import IO
+from langchain_governor._upstream.errors import Pause, refusal_error, unwind_error
+from langchain_governor._upstream.graph import current_config, loop_of, task_of
+from langchain_governor.engine.frames import Account, Frame
+from langchain_governor.engine.labels import Place
+from langchain_governor.engine.run import new_id
+from langchain_governor.limits.demand import Demand
+from langchain_governor.limits.verdict import Refusal
+from langchain_governor.models.money import plain
+from langchain_governor.usage.hold import Hold
+from langchain_governor.usage.ledger import Ledger
+
+_STOP_REASONS = {"budget": "budget_exceeded", "rate": "rate_limit_exceeded"}
+
+
+@dataclass(slots=True)
+class Stop:
+    """A refusal that has ended a task of the governing agent, and must now end its run."""
+
+    refusal: Refusal
+    final: AIMessage
+    delivered: bool = False
+
+    @property
+    def update(self) -> dict[str, Any]:
+        """The state that a model step writes, besides `final`, to end the run."""
+        return {"stop_reason": _STOP_REASONS[self.refusal.kind], "jump_to": "end"}
+
+
+def _policy(governor: Frame) -> Account:
+    return next(iter(governor.accounts.values()))
+
+
+def _governor(place: Place) -> Frame | None:
+    governor = place.frame.governor if place.frame else None
+    return None if governor is None or governor.invocation.finished else governor
+
+
+def _payload(refusal: Refusal, max_grant: Decimal, cut_at: int) -> dict[str, Any]:
+    """Describe a refusal in JSON's types. Dollars are decimal strings."""
+    amounts = {"limit": refusal.limit, "spent": refusal.spent, "held": refusal.held, "needed": refusal.needed}
+    return {
+        "type": _STOP_REASONS[refusal.kind],
+        "name": refusal.name,
+        "unit": refusal.unit,
+        **{key: plain(value) if isinstance(value, Decimal) else value for key, value in amounts.items()},
+        "resets_at": refusal.resets_at.isoformat() if refusal.resets_at else None,
+        "retry_after": refusal.retry_after,
+        "reason": refusal.reason,
+        "labels": dict(refusal.labels),
+        "message": refusal.message,
+        "max_grant": plain(max_grant),
+        "cut_at_tokens": cut_at,
+    }
+
+
+def _ask(payload: dict[str, Any], fresh: list[Any]) -> Any:
+    """Interrupt until one of the `fresh` values comes back. A replayed task first gets its older answers."""
+    try:
+        while True:
+            answer = interrupt(payload)
+            if any(answer is value for value in fresh):
+                return answer
+    except GraphInterrupt as paused:
+        raise Pause(*paused.args) from None
+
+
+def _unanswered(messages: list[BaseMessage]) -> list[ToolCall]:
+    answered = set()
+    for message in reversed(messages):
+        if not isinstance(message, ToolMessage):
+            calls = message.tool_calls if isinstance(message, AIMessage) else []
+            return [call for call in calls if call["id"] not in answered]
+        answered.add(message.tool_call_id)
+    return []
+
+
+def _governed_task(place: Place, governor: Frame) -> str:
+    """Return the namespace of the governor's task that the call is made beneath."""
+    task, frame = place.task, place.frame
+    while frame is not None and frame is not governor:
+        task, frame = str(frame.invocation.metadata.get("langgraph_checkpoint_ns", "")), frame.parent
+    return task
+
+
+def stop(refusal: Refusal, place: Place, cut_at: int = 0) -> NoReturn:
+    """Raise whatever makes a refusal take the effect that `exit_behavior` asks for.
+
+    Args:
+        refusal: The refusal.
+        place: Where the refused call was made.
+        cut_at: The lowered cap that cut the call's reply short, if that is why it is stopped.
+    """
+    governor = _governor(place)
+    if governor is None:
+        raise refusal_error(refusal)
+    policy = _policy(governor)
+    # A missing price is the developer's to fix, so it is never shown as a reply or a question.
+    behavior = "error" if refusal.reason == "unpriced" else policy.exit_behavior
+    if behavior == "interrupt" and loop_of(current_config()):
+        _ask(_payload(refusal, policy.max_grant, cut_at), [])
+
+    agent, task = governor.invocation, _governed_task(place, governor)
+    node, task_id = task_of(task)
+    calls = agent.tool_calls(task_id) if node == "tools" else _unanswered(agent.messages())
+    if behavior != "end" and not calls:
+        raise refusal_error(refusal)
+
+    text = f"Stopped: {'a rate limit' if refusal.kind == 'rate' else 'the budget'} allows no further calls."
+    details = {"governor_stop": _payload(refusal, policy.max_grant, cut_at)}
+    ending = Stop(refusal, AIMessage(text, id=new_id(), response_metadata=details))
+    messages: list[BaseMessage] = [
+        ToolMessage(text, id=new_id(), tool_call_id=call["id"], name=call["name"], status="error")
+        for call in calls
+    ]
+    update: dict[str, Any] = {"messages": messages}
+    if behavior == "end" and node != "tools":
+        messages.append(ending.final)
+        update.update(ending.update if node == "model" else {"stop_reason": ending.update["stop_reason"]})
+    governor.stops[str(messages[-1].id)] = ending
+    skips_model = node == "tools" and any(agent.returns_direct(call["name"]) for call in calls)
+    raise unwind_error(refusal, Command(graph=task, update=update, goto="model" if skips_model else ()))
+
+
+def pending_stop(governor: Frame, messages: list[BaseMessage]) -> Stop | None:
+    """Return the stop that the agent's model step must deliver, or raise it.
+
+    A refusal counts only if its message reached the history. A tool may have caught it and gone on.
+    """
+    ending = next((governor.stops[m.id] for m in reversed(messages) if m.id in governor.stops), None)
+    if ending is None:
+        return None
+    # A second delivery means that the graph loops back to the model, which only an error can end.
+    if _policy(governor).exit_behavior != "end" or ending.refusal.reason == "unpriced" or ending.delivered:
+        raise refusal_error(ending.refusal)
+    ending.delivered = True
+    return ending
+
+
+async def _resume(
+    ledger: Ledger, demand: Demand, place: Place, frame: Frame, policy: Account, io: IO
+) -> None:
+    """If this task was interrupted by a limit, apply the grant that it is resumed with, once."""
+    fresh = frame.root.invocation.resume_values()
+    if not fresh or (place.task, ledger) in frame.answered:
+        return
+    asked = frame.invocation.pending_interrupts(task_of(place.task)[1])
+    payload = next(
+        (p for p in asked if isinstance(p, dict) and p.get("type") in _STOP_REASONS.values()), None
+    )
+    if payload is None or not loop_of(current_config()):
+        return
+    applying = {status.name for status in await ledger.status(demand.labels, io)}
+    if payload["name"] not in applying:
+        return
+    frame.answered.add((place.task, ledger))
+    answer = _ask(payload, fresh)
+    amount = answer.get("grant") if isinstance(answer, dict) else None
+    if amount and policy.max_grant and payload["type"] == _STOP_REASONS["budget"]:
+        await ledger.grant(payload["name"], amount, payload["labels"], io, at_most=policy.max_grant)
+    # The cap that cut the reply short would do so again.
+    demand.min_output = min(demand.output_cap, max(demand.min_output, payload["cut_at_tokens"] + 1))
+
+
+async def admit(ledger: Ledger, demand: Demand, place: Place, io: IO, swapped: Hold | None = None) -> Hold:
+    """Hold a demand against the limits, in place of `swapped` if that is given, or stop the call."""
+    if ledger.limited:
+        place.run.ledgers.add(ledger)
+        frame = place.frame
+        if frame and frame.governor and (policy := _policy(frame.governor)).exit_behavior == "interrupt":
+            await _resume(ledger, demand, place, frame, policy, io)
+    verdict = await (ledger.swap(swapped, demand, io) if swapped else ledger.hold(demand, io))
+    if isinstance(verdict, Refusal):
+        stop(verdict, place)
+    return verdict

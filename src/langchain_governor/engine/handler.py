@@ -1,0 +1,159 @@
+"""The callbacks that feed the meter. Every model call, however it was attached to a ledger, comes through them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+from uuid import UUID
+
+from langchain_core.messages import BaseMessage, HumanMessage
+from langchain_core.outputs import ChatGenerationChunk, LLMResult
+
+from langchain_governor._io import IO
+from langchain_governor._upstream.chunks import text_chunk
+from langchain_governor._upstream.dispatch import EnforcingHandler, both_modes, hide_raise_logs, stream_wanted
+from langchain_governor._upstream.graph import current_config
+from langchain_governor._upstream.targets import EMPTY, Params, shape_of_call, streams_with_usage
+from langchain_governor._upstream.usage import Reading, read_decision
+from langchain_governor.engine.exits import admit
+from langchain_governor.engine.frames import Frame, frame_of
+from langchain_governor.engine.labels import Place, own_metadata, place_of
+from langchain_governor.engine.meter import Call, open_calls
+from langchain_governor.engine.offer import offers
+from langchain_governor.usage.ledger import Ledger
+
+# A decision model answers with a few scores, and takes no cap.
+_DECISION_PARAMS = {"max_tokens": 256}
+
+
+class MeterHandler(EnforcingHandler):
+    """Holds, watches and settles each model call that it hears of."""
+
+    governed_frame: Frame | None = None
+
+    def _ledgers(self, frame: Frame | None) -> Iterable[Ledger]:
+        raise NotImplementedError
+
+    def _place(self, metadata: Mapping[str, Any] | None, parent_id: UUID | None) -> Place:
+        config = current_config()
+        place = place_of(metadata or EMPTY, parent_id, config, frame_of(config) or self.governed_frame)
+        if place.frame is None and parent_id is None and (offered := offers.get()):
+            return place._replace(run=offered[0].place.run)  # A lone call is the run that its sender began.
+        return place
+
+    async def _start(
+        self,
+        io: IO,
+        serialized: Params | None,
+        messages: Sequence[BaseMessage],
+        *,
+        run_id: UUID,
+        parent_run_id: UUID | None = None,
+        metadata: Params | None = None,
+        invocation_params: Params | None = None,
+        batch_size: int = 1,
+        **_: Any,
+    ) -> None:
+        call = open_calls.get(run_id.int)
+        params, fields = invocation_params or EMPTY, (serialized or EMPTY).get("kwargs") or EMPTY
+        siblings = _siblings(metadata, call) if batch_size > 1 else []
+        try:
+            if call is None:
+                place = self._place(metadata, parent_run_id)
+                if siblings:
+                    place = place._replace(run=siblings[0].place.run)
+                declared = own_metadata(place.frame, place.metadata, "ls_max_tokens")
+                call = Call(
+                    run_id, place, shape_of_call(params, place.metadata, fields, declared), messages, params
+                )
+            for ledger in self._ledgers(call.place.frame):
+                if ledger not in call.tabs:
+                    demand = await call.demand(ledger, io)
+                    demand.can_wait = not siblings
+                    offer = next((offer for offer in offers.get() if offer.ledger is ledger), None)
+                    hold = await (
+                        offer.claim(call, demand, io) if offer else admit(ledger, demand, call.place, io)
+                    )
+                    call.admitted(ledger, hold)
+        except BaseException:
+            hide_raise_logs()
+            for unsent in filter(None, (call, *siblings)):
+                await unsent.withdraw(io)
+            raise
+        if call.allowance:
+            hide_raise_logs()
+            if batch_size == 1 and streams_with_usage(call.shape, params, fields):
+                key = run_id.int
+                stream_wanted.set(lambda: key in open_calls)  # So that it can be cut off.
+
+    @both_modes
+    async def on_chat_model_start(
+        self, io: IO, serialized: Params | None, messages: list[list[BaseMessage]], **kwargs: Any
+    ) -> None:
+        """Hold a chat call, or refuse it."""
+        await self._start(io, serialized, messages[0], **kwargs)
+
+    @both_modes
+    async def on_llm_start(
+        self, io: IO, serialized: Params | None, prompts: list[str], **kwargs: Any
+    ) -> None:
+        """Hold a call to a text-completion model, or refuse it."""
+        await self._start(io, serialized, [HumanMessage(prompts[0])], **kwargs)
+
+    def on_llm_new_token(self, token: Any, *, run_id: UUID, chunk: Any = None, **_: Any) -> None:
+        """Note a streamed chunk."""
+        if call := open_calls.get(run_id.int):
+            call.on_chunk(chunk if type(chunk) is ChatGenerationChunk else text_chunk(str(token)))
+
+    def on_stream_event(self, event: Any, *, run_id: UUID, **_: Any) -> None:
+        """Note an event of a v3 stream."""
+        if call := open_calls.get(run_id.int):
+            call.on_event(event)
+
+    @both_modes
+    async def on_llm_end(self, io: IO, response: LLMResult, *, run_id: UUID, **_: Any) -> None:
+        """Settle a call."""
+        if call := open_calls.get(run_id.int):
+            await call.end(io, response)
+
+    @both_modes
+    async def on_llm_error(
+        self, io: IO, error: BaseException, *, run_id: UUID, response: LLMResult | None = None, **_: Any
+    ) -> None:
+        """Settle a call that failed or was cancelled."""
+        if (call := open_calls.get(run_id.int)) is None:
+            return
+        # A sync `generate` sends its prompts in order. When one fails, it tells nobody about the others.
+        batch = [] if io.is_async else _siblings(call.place.metadata, None)
+        await call.end(io, response, error)
+        for position, other in enumerate(batch):
+            await (other.end(io, Reading(), error) if position < batch.index(call) else other.withdraw(io))
+
+    async def _chain_start(self, io: IO, inputs: Any, kwargs: dict[str, Any]) -> None:
+        """Hold a decision model's call, which LangChain reports as a chain."""
+        if kwargs.get("run_type") == "llm":
+            await self._start(
+                io, None, [HumanMessage(str(inputs))], invocation_params=_DECISION_PARAMS, **kwargs
+            )
+
+    @both_modes
+    async def on_chain_start(self, io: IO, serialized: Any, inputs: Any, **kwargs: Any) -> None:
+        """Note a chain."""
+        await self._chain_start(io, inputs, kwargs)
+
+    @both_modes
+    async def on_chain_end(self, io: IO, outputs: Any, *, run_id: UUID, **_: Any) -> None:
+        """Settle a decision model's call."""
+        if call := open_calls.get(run_id.int):
+            await call.end(io, read_decision(outputs))
+
+    @both_modes
+    async def on_chain_error(self, io: IO, error: BaseException, *, run_id: UUID, **_: Any) -> None:
+        """Settle a decision model's call that failed."""
+        if call := open_calls.get(run_id.int):
+            await call.end(io, None, error)
+
+
+def _siblings(metadata: Params | None, call: Call | None) -> list[Call]:
+    """Return the other open calls of one `generate`, which share their metadata and all start before any is sent."""
+    return [
+        other for other in list(open_calls.values()) if other.place.metadata is metadata and other is not call
+    ]

@@ -1,0 +1,240 @@
+"""A request whose output cap can be lowered: an agent's own, or a runtime's.
+
+The sender holds first and lowers the cap, then offers its hold to the callback, which sees the real request.
+The callback takes the hold if it covers that request and swaps it if not. If the cap must drop further, it
+has the sender send again.
+"""
+
+from collections.abc import Awaitable, Callable, Sequence
+from contextvars import ContextVar
+from typing import Any, Self, TypeVar
+
+from langchain_core.globals import get_llm_cache
+from langchain_core.messages import BaseMessage, SystemMessage
+
+from langchain_governor._io import IO, drive
+from langchain_governor._upstream.caps import cap_key, provider_cap_key, with_cap
+from langchain_governor._upstream.errors import Resend
+from langchain_governor._upstream.graph import Config
+from langchain_governor._upstream.model_limits import ModelLimits
+from langchain_governor._upstream.targets import chat_model_in, shape_of
+from langchain_governor.engine.counting import count_request
+from langchain_governor.engine.demands import (
+    bare_demand,
+    cache_write_of,
+    limits_of,
+    load_tables,
+    room_of,
+    size_demand,
+)
+from langchain_governor.engine.exits import admit, stop
+from langchain_governor.engine.labels import Place, here, labels_at
+from langchain_governor.engine.meter import Call
+from langchain_governor.limits.demand import Demand
+from langchain_governor.usage.hold import Hold
+from langchain_governor.usage.ledger import Ledger
+
+T = TypeVar("T")
+Settings = dict[str, Any]
+
+offers: ContextVar[tuple["Offer", ...]] = ContextVar("governor_offers", default=())
+
+_MAX_RESENDS = 2
+# Every model accepts this cap. It is used when a model is known, but its maximum is not.
+_SAFE_CAP = 4096
+# A tool schema counts a little differently once it is in the provider's format. The margin covers this much.
+_SLACK_TOKENS = 32
+
+
+class Offer:
+    """One request whose sender can lower its cap.
+
+    Attributes:
+        ledger: The ledger that it is held on.
+        place: Where it is made.
+    """
+
+    _hold: Hold | None = None  # Until the callback takes it.
+    _lowered: Hold | None = None  # The hold that set `_cap`.
+    _cap: int | None = None
+    _cut_at = 0
+    _resends = 0
+    _resending = False
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        model: object,
+        messages: Sequence[BaseMessage],
+        settings: Settings,
+        io: IO,
+        config: Config | None = None,
+        system: SystemMessage | None = None,
+        extras: Settings | None = None,
+    ) -> None:
+        """Take the request. `extras` are the tools and the like, when `settings` does not have them."""
+        self.ledger, self._model, self._io = ledger, chat_model_in(model), io
+        self._messages, self._system = messages, system
+        self._settings, self._extras = settings, extras or settings
+        self._shape = shape_of(model, settings)
+        self._key = cap_key(model, settings)
+        self._provider = self._shape.target.provider
+        self._calls: list[Call] = []
+        self.place: Place = here(config, self._model and self._model.metadata)
+
+    async def send(self, send: Callable[[Settings], Awaitable[T]]) -> T:
+        """Hold and send, again if the cap must change. A reply that a lowered cap cut short is not returned."""
+        outer = offers.get()
+        for other in outer:
+            if other.ledger is self.ledger:
+                await other._release(
+                    self._io
+                )  # It would be in this call's way, and holds again when it is sent.
+        token = offers.set((self, *outer))
+        try:
+            while True:
+                if self._key and self.ledger.limited and not self._resending:
+                    await self._reserve(self._io)
+                self._resending = False
+                capped = with_cap(self._settings, self._key, self._cap) if self._key and self._cap else None
+                try:
+                    result = await send(capped or self._settings)
+                except Resend:
+                    if not self._resending:
+                        raise
+                    continue
+                except Exception:  # Such as the parser's, on a reply that was cut short.
+                    if not self.cut_short():
+                        raise
+                else:
+                    if not self.cut_short():
+                        return result
+        finally:
+            offers.reset(token)
+
+    def cut_short(self) -> bool:
+        """Return whether our cap cut the reply and a larger one is worth trying. If it is not, stop."""
+        if not (self._lowered and self._cap and self._calls):
+            return False
+        call = self._calls[-1]
+        if not (call.reading and call.reading.truncated and call.shape.cap == self._cap):
+            return False
+        call.reading = None
+        is_share = self._lowered.lowered == "share" or self._cap < self._lowered.output_cap
+        if self._cut_at or call.chunks or not is_share:
+            stop(self._lowered.stop(), self.place, self._cap)
+        self._cut_at = self._cap
+        return True
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        drive(self.__aexit__(kind, error, traceback))
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        """Give back what was not used, and settle a call that got no end event."""
+        io = self._io
+        await self._release(io)
+        for call in self._calls:
+            if call.is_open:
+                never_sent = not call.chunks and (error is None or isinstance(error, Exception))
+                await (call.withdraw(io) if never_sent else call.end(io, None, error or GeneratorExit()))
+
+    async def _release(self, io: IO) -> None:
+        hold, self._hold = self._hold, None
+        if hold:
+            await self.ledger.release(hold, io)
+
+    async def _reserve(self, io: IO) -> None:
+        ledger, place, shape, extras = self.ledger, self.place, self._shape, self._extras
+        await load_tables(shape.target, True, io)
+        count = count_request(
+            shape.target,
+            self._messages,
+            system=self._system,
+            tools=extras.get("tools") or (),
+            tool_choice=extras.get("tool_choice"),
+            response_format=extras.get("response_format"),
+        )
+        limits = limits_of(shape.target, place.binding, getattr(self._model, "profile", None))
+        demand = bare_demand(place, labels_at(place, ledger, shape.target.name), shape.target)
+        size_demand(
+            demand, ledger, place, shape, room_of(shape, limits), count, cache_write_of(count, self._settings)
+        )
+        demand.can_lower = True
+        if self._cut_at:
+            demand.take_share, demand.min_output = False, min(demand.output_cap, self._cut_at + 1)
+        self._lowered = self._cap = None
+        self._keep(await admit(ledger, demand, place, io), limits)
+
+    def _keep(self, hold: Hold, limits: ModelLimits) -> None:
+        """Keep a hold for the callback, and choose a cap within it that the model accepts."""
+        self._hold = hold
+        if not hold.lowered:
+            return
+        cap, demand = hold.output_cap, hold.demand
+        if not demand.cap_chosen and limits.window:
+            cap = min(cap, limits.window - demand.input_tokens)
+            if not limits.max_output and not self._cut_at:
+                cap = min(cap, _SAFE_CAP)
+        if hold.lowered == "share" and self._model and (self._model.cache or get_llm_cache()):
+            cap = 1 << (
+                max(cap, 1).bit_length() - 1
+            )  # The cap is part of the cache's key, so keep it steady.
+        self._lowered, self._cap = hold, min(hold.output_cap, max(cap, demand.min_output))
+
+    def _owns(self, call: Call) -> bool:
+        """Return whether a call is the offered one, and not one that an inner middleware makes on the way."""
+        if call.place.helper != self.place.helper:
+            return False
+        if not self._messages or (self._cap and call.shape.cap == self._cap):
+            return True
+        last = self._messages[-1]
+        return any(
+            m is last or (m.id == last.id and (m.id or m.type == last.type)) for m in reversed(call.messages)
+        )
+
+    def _covers(self, hold: Hold, demand: Demand) -> bool:
+        held = hold.demand
+        if held.labels != demand.labels or held.provider != demand.provider or held.replies < demand.replies:
+            return False
+        if demand.output_cap > hold.output_cap or demand.input_tokens > held.input_tokens + _SLACK_TOKENS:
+            return False
+        if held.input_usd is None or demand.input_usd is None:
+            return held.input_usd is demand.input_usd
+        same_rate = demand.input_usd * held.input_tokens <= held.input_usd * demand.input_tokens
+        return same_rate and demand.output_usd <= held.output_usd
+
+    async def claim(self, call: Call, demand: Demand, io: IO) -> Hold:
+        """Return the hold for a call that started while this offer was being sent."""
+        held, self._hold = self._hold, None
+        if not self._owns(call):
+            return await admit(self.ledger, demand, call.place, io, held)
+        self._calls.append(call)
+        if held and self._covers(held, demand):
+            return held
+
+        shape, sent = call.shape, (self._key, self._cap)
+        ignored = self._resends and self._cap and shape.cap != self._cap
+        if shape.target.provider != self._provider:
+            self._provider = shape.target.provider
+            if self._key not in call.params and shape.cap == self._cap:
+                sent = (provider_cap_key(self._provider), self._cap)  # A router has respelt the cap already.
+            self._key = provider_cap_key(self._provider)
+        may_resend = self._resends < _MAX_RESENDS and not ignored
+        demand.can_lower, demand.take_share = bool(self._key and may_resend), not self._cut_at
+        hold = await admit(self.ledger, demand, call.place, io, held)
+        limits = limits_of(shape.target, call.place.binding)
+        self._keep(hold, limits)
+        if self._cap and limits.max_output and self._cap > limits.max_output:
+            self._lowered = self._cap = None
+        if may_resend and (self._cap or sent[1]) and (hold.lowered or sent != (self._key, self._cap)):
+            self._resends += 1
+            self._resending = True
+            raise Resend("The request is sent again with a lower output cap.")
+        self._hold = None
+        return hold

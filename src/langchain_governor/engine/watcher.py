@@ -1,0 +1,89 @@
+"""The handler that `AccountingMiddleware` attaches to everything beneath its agent."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+from uuid import UUID
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.tools import ToolException
+
+from langchain_governor._io import IO
+from langchain_governor._upstream.dispatch import both_modes, hide_raise_logs
+from langchain_governor._upstream.graph import current_config
+from langchain_governor.engine.fees import Fee
+from langchain_governor.engine.frames import Frame, governed_frame_of
+from langchain_governor.engine.handler import MeterHandler
+from langchain_governor.models.target import Target
+from langchain_governor.usage.ledger import Ledger
+
+_open_fees: dict[UUID, list[Fee]] = {}
+
+
+class AccountingWatcher(MeterHandler):
+    """Meters model calls and priced tools for the ledgers of the agents that enclose them."""
+
+    governed_frame: Frame
+    ignore_retriever = ignore_retry = ignore_custom_event = True
+
+    def __init__(self, frame: Frame) -> None:
+        self.governed_frame = frame
+
+    @property
+    def ignore_agent(self) -> bool:
+        """Whether LangChain can skip this handler for tool events."""
+        return not any(self.governed_frame.tool_prices.values())
+
+    def _ledgers(self, frame: Frame | None) -> Iterable[Ledger]:
+        own = self.governed_frame.tool_prices
+        return own if frame is None or frame is self.governed_frame else {**own, **frame.tool_prices}
+
+    @both_modes
+    async def on_tool_start(
+        self,
+        io: IO,
+        serialized: Mapping[str, Any],
+        input_str: str,
+        *,
+        run_id: UUID,
+        parent_run_id: UUID | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        **_: Any,
+    ) -> None:
+        """Hold a priced tool's fee, or refuse to run it."""
+        if run_id in _open_fees:
+            return
+        name, place = serialized["name"], self._place(metadata, parent_run_id)
+        fees: list[Fee] = []
+        try:
+            for ledger, prices in (place.frame or self.governed_frame).tool_prices.items():
+                if name in prices:
+                    fee = Fee(ledger, place, "tool", Target("", name), prices[name])
+                    await fee.hold(io)
+                    fees.append(fee)
+        except BaseException:
+            hide_raise_logs()
+            for fee in fees:
+                await fee.release(io)
+            raise
+        if fees:
+            _open_fees[run_id] = fees
+
+    @both_modes
+    async def on_tool_end(self, io: IO, output: Any, *, run_id: UUID, **_: Any) -> None:
+        """Charge a priced tool's fee."""
+        for fee in _open_fees.pop(run_id, ()):
+            await fee.settle(io, ToolException() if getattr(output, "status", None) == "error" else None)
+
+    @both_modes
+    async def on_tool_error(self, io: IO, error: BaseException, *, run_id: UUID, **_: Any) -> None:
+        """Settle a priced tool that failed or was cancelled."""
+        for fee in _open_fees.pop(run_id, ()):
+            await fee.settle(io, error)
+
+
+def current_watcher() -> BaseCallbackHandler | None:
+    """Return the handler for a call that is configured now, or `None` outside governed agents."""
+    frame = governed_frame_of(current_config())
+    if frame and frame.watcher is None:
+        frame.watcher = AccountingWatcher(frame)
+    return frame.watcher if frame else None

@@ -1,0 +1,124 @@
+"""Records and limits every model call beneath an agent."""
+
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Any, get_args
+from uuid import UUID
+
+from langchain.agents.middleware import ExtendedModelResponse, ModelResponse
+from langgraph.types import Command
+
+from langchain_governor._io import IO
+from langchain_governor._settings import check_choice, reject_unknown
+from langchain_governor._upstream.dispatch import attach_handlers
+from langchain_governor._upstream.errors import Unwind
+from langchain_governor._upstream.graph import current_config
+from langchain_governor._upstream.hooks import CallModel, HookResponse, ModelHook, Request, Response
+from langchain_governor._upstream.marker import marked_state
+from langchain_governor.engine.exits import Stop, pending_stop
+from langchain_governor.engine.frames import Account, ExitBehavior, frame_of
+from langchain_governor.engine.labels import here, ledger_of
+from langchain_governor.engine.offer import Offer
+from langchain_governor.engine.scope import checked_labels
+from langchain_governor.engine.watcher import current_watcher
+from langchain_governor.errors import ConfigurationError
+from langchain_governor.limits.amounts import checked
+from langchain_governor.limits.label_values import label_text
+from langchain_governor.usage.recorder import UsageRecorder
+
+Amount = Decimal | float | str
+
+
+class AccountingMiddleware(ModelHook):
+    """Records and limits the agent's model calls, and those of its tools, subagents and summarisers.
+
+    It adds no graph step. List it last, so that it holds for the request as the model gets it.
+
+    Args:
+        recorder: The ledger and limits.
+        exit_behavior: What a refusal does. `"error"` raises it. `"end"` ends the run with a final message and
+            a `stop_reason` in the state. `"interrupt"` pauses the run for a grant. The outermost agent decides.
+        tool_prices: Dollars for each call of a tool, by its name, here and in subagents.
+        max_grant: The most that resumes can add to one budget's window in all, in the budget's unit.
+            Without it, a resume adds nothing.
+        cost_labels: Labels for everything beneath the agent.
+        agent: The `agent` label, in place of the name given to `create_agent`.
+        runtime_uuid: The UUID that the agent's events carry.
+        name: The middleware's name, needed when an agent has two.
+    """
+
+    def __init__(
+        self,
+        recorder: UsageRecorder,
+        *,
+        exit_behavior: ExitBehavior = "error",
+        tool_prices: Mapping[str, Amount] | None = None,
+        max_grant: Amount | None = None,
+        cost_labels: Mapping[str, object] | None = None,
+        agent: str | None = None,
+        runtime_uuid: UUID | None = None,
+        name: str | None = None,
+        **unknown: object,
+    ) -> None:
+        reject_unknown(AccountingMiddleware.__init__, unknown)
+        check_choice("exit_behavior", exit_behavior, get_args(ExitBehavior))
+        if not isinstance(tool_prices, Mapping | None):
+            raise ConfigurationError(
+                "tool_prices is a dict of dollars by tool name, such as {'search': 0.01}."
+            )
+        super().__init__(name)
+        self.recorder = recorder
+        self._account = Account(
+            ledger=ledger_of(recorder),
+            exit_behavior=exit_behavior,
+            max_grant=Decimal(checked(max_grant or 0, "usd", "max_grant")),
+            tool_prices={
+                tool: Decimal(checked(usd, "usd", f"tool_prices[{tool!r}]"))
+                for tool, usd in (tool_prices or {}).items()
+            },
+            labels=checked_labels(cost_labels),
+            runtime_uuid=runtime_uuid,
+            agent=agent and label_text("agent", agent),
+        )
+        outputs = {"stop_reason": str | None} if exit_behavior == "end" else {}
+        self.state_schema = marked_state(self.name, self._account, outputs)
+        attach_handlers(current_watcher)
+
+    async def around_model(self, request: Request, call: CallModel, io: IO) -> HookResponse:
+        """Lower the call's cap to what the limits allow, and end the run if they have stopped it."""
+        frame = frame_of(current_config())
+        if frame is None or frame.accounts.get(self._account.ledger) is not self._account:
+            return await call(request)
+        # A summariser may send its request through this hook, and must not get a stop message as its summary.
+        if frame.stops and not here().helper and (stop := pending_stop(frame, request.state["messages"])):
+            return _ended(stop)
+        try:
+            response = await (
+                self._send(request, call, io) if self._account.ledger.limited else call(request)
+            )
+        except Unwind as unwinding:
+            messages = unwinding.command.update["messages"]  # type: ignore[index]
+            if here().helper or not (stop := frame.stops and pending_stop(frame, messages)):
+                raise
+            return _ended(stop)
+        if self._account.exit_behavior == "end" and request.state.get("stop_reason"):
+            return ExtendedModelResponse(response, Command(update={"stop_reason": None}))
+        return response
+
+    async def _send(self, request: Request, call: CallModel, io: IO) -> Response:
+        settings = request.model_settings
+        extras = {"tools": request.tools, "tool_choice": request.tool_choice}
+
+        def send(capped: dict[str, Any]) -> Any:
+            return call(request if capped is settings else request.override(model_settings=capped))
+
+        ledger, system = self._account.ledger, request.system_message
+        async with Offer(
+            ledger, request.model, request.messages, settings, io, None, system, extras
+        ) as offer:
+            response: Response = await offer.send(send)
+            return response
+
+
+def _ended(stop: Stop) -> HookResponse:
+    return ExtendedModelResponse(ModelResponse([stop.final]), Command(update=stop.update))
