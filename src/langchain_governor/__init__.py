@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from langchain_governor.context.snapshot import ContextSnapshot as ContextSnapshot
     from langchain_governor.engine.embeddings import MeteredEmbeddings as MeteredEmbeddings
     from langchain_governor.engine.prompt_policy import PromptPolicy as PromptPolicy
+    from langchain_governor.engine.scope import cost_labels as cost_labels
     from langchain_governor.engine.tool_policy import ToolPolicy as ToolPolicy
     from langchain_governor.engine.tracing import OpenTelemetrySubscriber as OpenTelemetrySubscriber
     from langchain_governor.errors import ConfigurationError as ConfigurationError
@@ -33,6 +34,8 @@ if TYPE_CHECKING:
     from langchain_governor.functions.session import Session as Session
     from langchain_governor.limits.budget import Budget as Budget
     from langchain_governor.limits.rate import RateLimit as RateLimit
+    from langchain_governor.limits.verdict import LimitStatus as LimitStatus
+    from langchain_governor.limits.verdict import LimitWarning as LimitWarning
     from langchain_governor.middleware.accounting import AccountingMiddleware as AccountingMiddleware
     from langchain_governor.middleware.context_guard import ContextGuardMiddleware as ContextGuardMiddleware
     from langchain_governor.middleware.dynamic_prompt import (
@@ -50,6 +53,7 @@ if TYPE_CHECKING:
     from langchain_governor.registry.llm import LLM as LLM
     from langchain_governor.registry.registry import LLMRegistry as LLMRegistry
     from langchain_governor.usage.recorder import UsageRecorder as UsageRecorder
+    from langchain_governor.usage.stored import StoredUsage as StoredUsage
 
 _MODULES = {
     "AccountingMiddleware": "middleware.accounting",
@@ -70,6 +74,8 @@ _MODULES = {
     "LLM": "registry.llm",
     "LLMRegistry": "registry.registry",
     "LimitExceededError": "_upstream.errors",
+    "LimitStatus": "limits.verdict",
+    "LimitWarning": "limits.verdict",
     "MeteredEmbeddings": "engine.embeddings",
     "MissingExtraError": "errors",
     "ModelRoutingMiddleware": "middleware.model_routing",
@@ -82,6 +88,7 @@ _MODULES = {
     "Runtime": "functions.runtime",
     "Session": "functions.session",
     "StoreError": "errors",
+    "StoredUsage": "usage.stored",
     "SubagentProfile": "agents.profile",
     "ToolPolicy": "engine.tool_policy",
     "ToolPolicyMiddleware": "middleware.tool_policy",
@@ -90,6 +97,7 @@ _MODULES = {
     "UsageRecorder": "usage.recorder",
     "UsageSummary": "models.summary",
     "agentic_function": "functions.decorator",
+    "cost_labels": "engine.scope",
     "create_profile_agent": "agents.build",
     "create_runtime": "functions.runtime",
     "decision": "functions",
