@@ -52,6 +52,7 @@ if TYPE_CHECKING:
     from langchain_governor.registry.injection import AgentInjection as AgentInjection
     from langchain_governor.registry.llm import LLM as LLM
     from langchain_governor.registry.registry import LLMRegistry as LLMRegistry
+    from langchain_governor.registry.structured import StructuredOutputError as StructuredOutputError
     from langchain_governor.usage.recorder import UsageRecorder as UsageRecorder
     from langchain_governor.usage.stored import StoredUsage as StoredUsage
 
@@ -89,6 +90,7 @@ _MODULES = {
     "Session": "functions.session",
     "StoreError": "errors",
     "StoredUsage": "usage.stored",
+    "StructuredOutputError": "registry.structured",
     "SubagentProfile": "agents.profile",
     "ToolPolicy": "engine.tool_policy",
     "ToolPolicyMiddleware": "middleware.tool_policy",
