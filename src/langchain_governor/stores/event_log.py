@@ -101,6 +101,10 @@ class EventLog:
             groups[tuple(_value(event, grouping) for grouping in by)].add(event)
         return {key: totals.summary() for key, totals in groups.items()}
 
+    def has_label(self, name: str) -> bool:
+        """Say whether any kept event carries a label."""
+        return any(_value(event, name) is not None for event in self._select(Selection()))
+
     def label_names(self, selection: Selection) -> set[str]:
         """Return the labels that the kept events carry, other than the standard ones."""
         return {name for event in self._select(selection) for name in event.labels} - set(STANDARD_LABELS)

@@ -118,6 +118,12 @@ class EventQueries:
             for row in self._database.rows(sql, params)
         }
 
+    def has_label(self, name: str) -> bool:
+        """Say whether any event carries a label. It stops at the first that does."""
+        params: list[Any] = []
+        sql = f"SELECT 1 FROM {TABLE} WHERE {self._expression(name, params)} IS NOT NULL LIMIT 1"
+        return bool(list(self._database.rows(sql, params)))
+
     def label_names(self, selection: Selection) -> set[str]:
         """Return the labels that the events carry, other than the standard ones."""
         params: list[Any] = []

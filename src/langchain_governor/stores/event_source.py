@@ -51,6 +51,9 @@ class EventSource(Protocol):
     def summarize(self, selection: Selection, by: Sequence[Grouping] = ()) -> Groups:
         """Return a summary for each combination of values that occurs."""
 
+    def has_label(self, name: str) -> bool:
+        """Say whether any event carries a label."""
+
     def label_names(self, selection: Selection) -> set[str]:
         """Return the labels that the events carry, other than the standard ones."""
 

@@ -75,6 +75,6 @@ def select(filters: Mapping[str, object]) -> Selection:
 
 def grouping(label: object) -> Grouping:
     """Turn a name given to `breakdown` into what a store groups by."""
-    if not isinstance(label, str) or not label:
+    if not isinstance(label, str) or label in ("", "since", "until"):
         raise ConfigurationError(f"Cannot group by {label!r}. Give a label's name, 'day' or 'hour'.")
     return PERIODS[label][0] if label in PERIODS else label

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_ALWAYS_KNOWN = frozenset((*STANDARD_LABELS, *FIELD_LABELS, *PERIODS))
+ALWAYS_KNOWN = frozenset((*STANDARD_LABELS, *FIELD_LABELS, *PERIODS))
 
 
 class IncompleteUsageWarning(UserWarning):
@@ -34,7 +34,7 @@ async def _off_loop(read: Callable[[], T]) -> T:
 
 
 class UsageReader:
-    """Answers questions about recorded calls. `UsageRecorder` is one, and so is `ReadOnlyLedger`.
+    """Answers questions about recorded calls. `UsageRecorder` is one, and so is `StoredUsage`.
 
     Every question takes the same filters, as keywords:
 
@@ -58,11 +58,11 @@ class UsageReader:
 
     def _check_labels(self, source: EventSource, names: Collection[str]) -> None:
         # Any name may be a label that has not been used yet, so only a near miss is taken for a mistake.
-        known = _ALWAYS_KNOWN.union(self._declared_labels(), ("since", "until"))
+        known = ALWAYS_KNOWN.union(self._declared_labels(), ("since", "until"))
         for name in names:
             if name in known or not difflib.get_close_matches(name.lower(), known, cutoff=0.8):
                 continue
-            if name not in source.label_names(Selection()):
+            if not source.has_label(name):
                 raise UnknownKeyError(f"No event has the label {name!r}. {suggest(name.lower(), known)}")
 
     def _open(
@@ -106,6 +106,10 @@ class UsageReader:
         by = [grouping(name) for name in labels]
         source, selection = self._open(filters, labels)
         return Breakdown(labels, source.summarize(selection, by))
+
+    def has_label(self, name: str) -> bool:
+        """Say whether any event carries a label."""
+        return self._source().has_label(name)
 
     def label_names(self) -> list[str]:
         """Return the standard labels, then the others that events carry."""

@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from decimal import Decimal
+from typing import Any
 
 from langchain_governor.models.summary import UsageSummary, total
 from langchain_governor.models.tables import html_table, text_table
@@ -36,6 +37,18 @@ class RunTree:
         yield path, self
         for child in self.children:
             yield from child.walk((*path, child.name))
+
+    def rows(self) -> list[dict[str, Any]]:
+        """Return a flat dict for each node, with the fields of its `own` summary, so that the rows add up."""
+        return [
+            {
+                "run": self.name,
+                "path": " > ".join(path),
+                **asdict(node.own),
+                "total_cost_usd": node.total.cost_usd,
+            }
+            for path, node in self.walk()
+        ]
 
     def _lines(self, branch: str, stem: str, write: Callable[[Decimal], str]) -> Iterator[list[str]]:
         own = self.own.cost_text(write) if self.own.calls else ""

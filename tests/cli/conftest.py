@@ -1,0 +1,35 @@
+import io
+from typing import NamedTuple
+
+import pytest
+
+from langchain_governor.cli import main
+
+
+class Result(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch, tmp_path):
+    """Runs a command in this process, in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("LANGCHAIN_GOVERNOR_STORE", raising=False)
+
+    def run(*arguments, typed=""):
+        monkeypatch.setattr("sys.stdin", io.StringIO(typed))
+        return Result(main([str(argument) for argument in arguments]), *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def url(request, tmp_path):
+    """Where a store can be made."""
+    return (
+        f"sqlite:///{tmp_path}/usage.db"
+        if request.param == "sqlite"
+        else request.getfixturevalue("postgres_url")
+    )

@@ -1,0 +1,91 @@
+import json
+from decimal import Decimal
+
+from langchain_governor import LLM, ChatModelProfile
+
+CONFIG = """
+layers = ["org"]
+[profiles.ready]
+model = "openai:gpt-5.4-mini"
+[profiles.local]
+model = "openai-compatible:mine"
+base_url = "{url}"
+context_window = 1000
+[prices."openai-compatible:mine"]
+input = 2
+output = 4
+"""
+GAPS = """
+[profiles.keyless]
+model = "anthropic:claude-sonnet-4-6"
+[profiles.unheard-of]
+model = "upstage:unheard-of"
+[[overrides]]
+where = { org = "acme" }
+profiles.ready.api_key_env = "ACME_KEY"
+"""
+
+
+def test_check_lists_what_each_model_lacks_and_calls_no_provider(cli, provider_env, tmp_path, monkeypatch):
+    monkeypatch.delenv("ANTHROPIC_API_KEY")
+    file = tmp_path / "governor.toml"
+    file.write_text(CONFIG.format(url=provider_env.url))
+    assert cli("check", file.name, "--strict") == (0, "", "governor.toml is valid.\n")
+
+    file.write_text(file.read_text() + GAPS)
+    gaps = json.loads(cli("check", file, "--format", "json").out)
+    assert [(gap["place"], gap["missing"]) for gap in gaps] == [
+        ("profiles.keyless", "key"),
+        ("profiles.unheard-of", "price"),
+        ("profiles.unheard-of", "window"),
+        ("profiles.unheard-of", "package"),
+        ("overrides[0].profiles.ready", "key"),
+    ]
+    status, table, _ = cli("check", file)
+    assert status == 0
+    assert all(fix in table for fix in ("ANTHROPIC_API_KEY", "ACME_KEY", "pip install langchain-upstage"))
+    assert cli("check", file, "--strict").status == 1
+    assert provider_env.requests == []
+
+
+def test_check_names_the_key_of_an_invalid_file(cli, tmp_path):
+    (tmp_path / "governor.toml").write_text('[profiles.a]\nmodel = "openai:gpt-5.4-mini"\ntemprature = 1\n')
+    status, out, err = cli("check", "governor.toml")
+    assert (status, out) == (1, "")
+    assert "profiles.a.temprature" in err
+
+
+def test_models_lists_the_matches_cheapest_first(cli):
+    rows = json.loads(cli("models", "Anthropic/Claude", "--format", "json").out)
+    prices = [(Decimal(row["input"]), Decimal(row["output"])) for row in rows]
+    assert prices == sorted(prices)
+    assert prices[0] < prices[-1]
+    assert all("claude" in row["model"] for row in rows)
+    lines = [line.split() for line in cli("models", "anthropic sonnet-4.6").out.splitlines()]
+    assert ["anthropic:claude-sonnet-4-6", "$3.00", "$15.00", "$0.30"] in [line[:4] for line in lines]
+
+
+def test_count_agrees_with_the_library(cli, tmp_path):
+    (tmp_path / "a.txt").write_text("Where is order 1182?\n" * 100)
+    (tmp_path / "b.txt").write_bytes(b"\xef\xbb\xbf" + b"Where is order 1182?\r\n" * 100)
+    model = "anthropic:claude-sonnet-4-6"
+    expected = LLM(ChatModelProfile(model=model)).context_snapshot(files=["a.txt"])
+    rows = json.loads(cli("count", "--model", model, "a.txt", "b.txt", "--format", "json").out)
+    assert [row["input_tokens"] for row in rows] == [expected.estimated_input_tokens] * 2
+    assert rows[0]["context_used_percent"] == expected.context_used_percent
+    assert Decimal(rows[0]["cost_usd"]) == Decimal("0.000003") * expected.estimated_input_tokens
+    lines = cli("count", "--model", model, "a.txt", "b.txt").out.splitlines()
+    assert [line.split()[0] for line in lines] == ["File", "a.txt", "b.txt", "Together"]
+
+
+def test_count_uses_a_files_profiles_and_prices_and_guesses_neither(cli, provider, tmp_path):
+    (tmp_path / "governor.toml").write_text(CONFIG.format(url=provider.url))
+    (tmp_path / "a.txt").write_text("word " * 100)
+    [row] = json.loads(
+        cli("count", "--config", "governor.toml", "--model", "local", "a.txt", "--format", "json").out
+    )
+    assert (row["context_window"], Decimal(row["cost_usd"])) == (
+        1000,
+        Decimal("0.000002") * row["input_tokens"],
+    )
+    assert cli("count", "--model", "ollama:unheard-of", "a.txt").out.split()[-3:] == ["unknown"] * 3
