@@ -86,7 +86,7 @@ def build_direct(
         keywords["model_kwargs"] = {**request_fields, **keywords.get("model_kwargs", {})}
     if name == "google" and (http_client or http_async_client):
         raise ConfigurationError("Gemini takes no HTTP client. Give its client_args in model_kwargs.")
-    if name == "google" and _uses_vertex(profile, keywords, key):
+    if name == "google" and uses_vertex(profile, keywords, key):
         return model_class(**keywords, **({"api_key": key} if key else {}))
 
     base_url, headers_for = profile.base_url, provider.headers_for
@@ -100,7 +100,7 @@ def build_direct(
     if base_url:
         keywords["azure_endpoint" if name == "azure_openai" else "base_url"] = base_url
     elif key is None:
-        key = _usual_key(profile, provider)
+        key = usual_key(profile, provider)
     if key or base_url:
         keywords["api_key"] = SecretStr(key if isinstance(key, str) else PLACEHOLDER)
 
@@ -117,10 +117,13 @@ def build_direct(
     )
     if at_openai and "require_finish_signal" in fields:
         keywords.setdefault("require_finish_signal", True)
-    return model_class(**keywords)
+    model = model_class(**keywords)
+    if name == "google":  # Its client is made. Ours would put memory addresses in the keys of a cache.
+        model.client_args = profile.model_kwargs.get("client_args")  # type: ignore[attr-defined]
+    return model
 
 
-def _usual_key(profile: ChatModelProfile, provider: _Provider) -> str | None:
+def usual_key(profile: ChatModelProfile, provider: _Provider) -> str | None:
     """Return the provider's usual key, or `None` where the package will find another credential."""
     gateway = os.getenv("LANGSMITH_GATEWAY", "").lower() not in ("", "false", "0", "no")
     if gateway or (not os.getenv(provider.key_variable) and any(map(os.getenv, provider.other_variables))):
@@ -128,7 +131,7 @@ def _usual_key(profile: ChatModelProfile, provider: _Provider) -> str | None:
     return key_in(provider.key_variable, profile.model)
 
 
-def _uses_vertex(profile: ChatModelProfile, keywords: dict[str, Any], key: Key) -> bool:
+def uses_vertex(profile: ChatModelProfile, keywords: dict[str, Any], key: Key) -> bool:
     """Settle whether Gemini goes through Vertex AI, which signs with the machine's Google credentials."""
     asked = bool(keywords.get("vertexai", "project" in keywords))
     if profile.base_url is None and not callable(key):
@@ -152,6 +155,16 @@ def _connect(
         ours = transport.client_arguments(signer, given.pop("proxy", None))
         keywords["client_args"] = {**given, **ours, "verify": transport.ssl_context()}
         return
+    for keyword, client, kind in (
+        ("http_client", sync, "Client"),
+        ("http_async_client", asynchronous, "AsyncClient"),
+    ):
+        kinds = [f"httpx2.{kind}"] if provider.sdk == "ANTHROPIC" else [f"httpx2.{kind}", f"httpx.{kind}"]
+        bases = {f"{base.__module__.partition('.')[0]}.{base.__name__}" for base in type(client).__mro__}
+        if client is not None and bases.isdisjoint(kinds):
+            raise ConfigurationError(
+                f"{keyword} must be an {' or '.join(kinds)}, not {type(client).__name__}."
+            )
     proxy_field = f"{provider.sdk.lower()}_proxy"
     proxy = keywords.get(proxy_field) or os.getenv(proxy_field.upper())
     keywords.update(transport.clients(signer, proxy, sync, asynchronous), **{proxy_field: None})

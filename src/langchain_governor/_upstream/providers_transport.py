@@ -10,7 +10,7 @@ import os
 import socket
 import ssl
 import threading
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any
 from urllib.request import getproxies, proxy_bypass
 
@@ -56,7 +56,6 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pools.forget)
 
 
-@lru_cache(maxsize=1024)
 def _usual_proxy(scheme: str, address: bytes) -> str | None:
     proxies = {} if proxy_bypass(address.decode()) else getproxies()
     proxy = proxies.get(scheme) or proxies.get("all")
@@ -71,9 +70,13 @@ class SharedTransport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
 
     def __init__(self, signer: Signer | None, proxy: str | None = None) -> None:
         self._signer, self._proxy = signer, proxy
+        self._usual_proxies: dict[tuple[str, bytes], str | None] = {}  # Reading the environment is slow.
 
     def _pool(self, loop: asyncio.AbstractEventLoop | None, request: httpx2.Request) -> Any:
-        return _pools.get(loop, self._proxy or _usual_proxy(request.url.scheme, request.url.netloc))
+        origin = request.url.scheme, request.url.netloc
+        if origin not in self._usual_proxies:
+            self._usual_proxies[origin] = _usual_proxy(*origin)
+        return _pools.get(loop, self._proxy or self._usual_proxies[origin])
 
     def handle_request(self, request: httpx2.Request) -> Any:
         """Send a request."""

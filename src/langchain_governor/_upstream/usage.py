@@ -1,7 +1,6 @@
 """Reads what a call used out of LangChain's results and errors."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -130,9 +129,6 @@ def read_error(error: BaseException, partial: LLMResult | None) -> Reading:
     # The OpenAI SDK raises for structured output that was cut short or is invalid, after it was paid for.
     if hasattr(completion := getattr(error, "completion", None), "model_dump"):
         body = completion.model_dump(warnings=False)  # type: ignore[union-attr]
-    elif body is None:
-        with suppress(Exception):
-            body = error.response.json()  # type: ignore[attr-defined]
     answered = _read_body(body) if isinstance(body, dict) else Reading()
     if streamed is None:
         answered.rejected = answered.usage is None and completion is None and _rejected(error)

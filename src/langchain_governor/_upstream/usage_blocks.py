@@ -52,6 +52,8 @@ def read_blocks(message: AIMessage, served_model: str, usage: TokenUsage) -> tup
             searches.add(block.get("tool_use_id") or len(searches))
         elif kind == "server_tool_result" and block.get("status") == "error":
             searches.discard(block.get("tool_call_id"))
+        elif block.get("extras", {}).get("block_type") == "web_search_tool_result":
+            searches.add(block.get("tool_call_id"))
     usage.web_searches = len(searches)
     if grounding := message.response_metadata.get("grounding_metadata"):
         ran_tools = True

@@ -8,6 +8,7 @@ from urllib.parse import parse_qsl, urlsplit
 from pydantic import Field, JsonValue, WithJsonSchema, field_serializer, field_validator, model_validator
 
 from langchain_governor._settings import Settings
+from langchain_governor.errors import suggest
 from langchain_governor.models.ids import CODEX, COMPATIBLE, PROVIDERS, parse_model, unknown_provider
 
 Reasoning = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
@@ -29,7 +30,10 @@ _OWN_FIELDS = {
     **dict.fromkeys(("max_tokens", "max_completion_tokens", "max_output_tokens"), "max_tokens"),
     **dict.fromkeys(("base_url", "api_base", "client_options", "endpoint", "endpoint_url"), "base_url"),
     **dict.fromkeys(("openai_api_base", "anthropic_api_url", "xai_api_base", "azure_endpoint"), "base_url"),
-    **{name: name for name in ("temperature", "cache", "timeout", "max_retries")},
+    **dict.fromkeys(("max_tokens_to_sample", "num_predict"), "max_tokens"),
+    **dict.fromkeys(("timeout", "request_timeout", "default_request_timeout"), "timeout"),
+    **dict.fromkeys(("max_retries", "retries"), "max_retries"),
+    **{name: name for name in ("temperature", "cache")},
 }
 
 
@@ -54,6 +58,7 @@ class ChatModelProfile(Settings):
         fallbacks: Keys of the profiles to try, in order, when the provider is down.
         cheaper: The key of the profile to use when a budget runs low.
         larger: The key of the profile to use when a request outgrows the window.
+        locked: Fields that no override may change.
     """
 
     model: str
@@ -74,6 +79,7 @@ class ChatModelProfile(Settings):
     fallbacks: _Names = ()
     cheaper: _Name | None = None
     larger: _Name | None = None
+    locked: _Names = ()
 
     @property
     def provider(self) -> str:
@@ -138,11 +144,22 @@ class ChatModelProfile(Settings):
     @field_validator("model_kwargs")
     @classmethod
     def _check_keywords(cls, keywords: Mapping[str, JsonValue]) -> Mapping[str, JsonValue]:
-        for key in keywords.keys() & _OWN_FIELDS.keys():
-            raise ValueError(f"{key!r} does not belong here. Use the profile's {_OWN_FIELDS[key]}")
+        # The last two go into the request as they are, over what the fields say.
+        for level in (keywords, keywords.get("extra_body"), keywords.get("model_kwargs")):
+            for key in level.keys() & _OWN_FIELDS.keys() if isinstance(level, Mapping) else ():
+                if level is keywords or _OWN_FIELDS[key] in ("model", "max_tokens", "temperature"):
+                    raise ValueError(f"{key!r} does not belong here. Use the profile's {_OWN_FIELDS[key]}")
         for key in _secret_keys(dict(keywords)):
             raise ValueError(f"{key!r} looks like a secret. Name the key's variable in api_key_env")
         return keywords
+
+    @field_validator("locked")
+    @classmethod
+    def _check_locked(cls, names: Sequence[str]) -> Sequence[str]:
+        for name in names:
+            if name not in cls.model_fields:
+                raise ValueError(f"{name!r} is not a field. {suggest(name, cls.model_fields)}")
+        return names
 
     @model_validator(mode="after")
     def _check_provider(self) -> "ChatModelProfile":
