@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 
 from langchain_governor._upstream.credentials import key_in
-from langchain_governor._upstream.providers_direct import DIRECT, _uses_vertex, _usual_key
+from langchain_governor._upstream.providers_direct import DIRECT, uses_vertex, usual_key
 from langchain_governor.errors import ConfigurationError
 from langchain_governor.models.ids import CODEX
 from langchain_governor.models.profile import ChatModelProfile
@@ -36,7 +36,7 @@ def missing_package(profile: ChatModelProfile) -> str | None:
 
 
 def _on_vertex(profile: ChatModelProfile) -> bool:
-    return profile.provider == "google" and _uses_vertex(profile, dict(profile.model_kwargs), None)
+    return profile.provider == "google" and uses_vertex(profile, dict(profile.model_kwargs), None)
 
 
 def missing_key(profile: ChatModelProfile) -> str | None:
@@ -50,7 +50,7 @@ def missing_key(profile: ChatModelProfile) -> str | None:
         elif profile.provider == CODEX:
             return "Set api_key_env to the variable that holds your OAuth token."
         elif profile.provider in DIRECT and not profile.base_url and not _on_vertex(profile):
-            _usual_key(profile, DIRECT[profile.provider])
+            usual_key(profile, DIRECT[profile.provider])
     except ConfigurationError as error:
         return str(error).removeprefix(f"{profile.model} needs an API key. ")
     return None
