@@ -34,6 +34,7 @@ class UsageCallbackHandler(MeterHandler):
 
     def __init__(self, recorder: UsageRecorder, **unknown: object) -> None:
         reject_unknown(UsageCallbackHandler.__init__, unknown)
+        super().__init__()
         self.recorder = recorder
         self._own = (ledger_of(recorder),)
 

@@ -15,6 +15,8 @@ from langchain_core.tracers.context import register_configure_hook
 
 from langchain_governor._io import ASYNC, BLOCKING, drive
 
+_START_EVENTS = ("on_chat_model_start", "on_llm_start")
+
 # Set while a call starts. It answers whether that call should stream although nobody asked for chunks.
 stream_wanted: ContextVar[Callable[[], bool] | None] = ContextVar("governor_stream", default=None)
 
@@ -52,9 +54,6 @@ class EnforcingHandler(BaseCallbackHandler):
     raise_error = True
     run_inline = True
 
-    def __init_subclass__(cls) -> None:
-        _QUIET.add(cls.__name__)
-
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         wanted = stream_wanted.get()
@@ -75,17 +74,25 @@ def _streaming(cls: type) -> type:
     return type(cls.__name__, (cls,), {"tap_output_iter": _untapped, "tap_output_aiter": _untapped})
 
 
-_QUIET: set[str] = set()
+@functools.cache
+def watch_handler_errors(on_veto: Callable[[UUID], None]) -> None:
+    """Read LangChain's log of errors raised by handlers, which is the only notice that it gives of them.
 
+    Ours are refusals that reach the caller, so they are kept out of the log. When another handler stops a
+    call at its start, no end event will come, and `on_veto` is given the call's run id.
+    """
 
-def _not_ours(record: logging.LogRecord) -> bool:
-    arguments = record.args
-    return not (isinstance(arguments, tuple) and arguments and str(arguments[0]) in _QUIET)
+    def keep(record: logging.LogRecord) -> bool:
+        traceback = sys.exc_info()[2]
+        dispatcher = traceback.tb_frame.f_locals if traceback else {}
+        handler = dispatcher.get("handler")
+        if isinstance(handler, EnforcingHandler):
+            return False
+        if getattr(handler, "raise_error", False) and dispatcher.get("event_name") in _START_EVENTS:
+            on_veto(dispatcher["kwargs"]["run_id"])
+        return True
 
-
-def hide_raise_logs() -> None:
-    """Stop LangChain logging our handlers' errors as faults. They are refusals, and reach the caller."""
-    logging.getLogger("langchain_core.callbacks.manager").addFilter(_not_ours)
+    logging.getLogger("langchain_core.callbacks.manager").addFilter(keep)
 
 
 @functools.cache

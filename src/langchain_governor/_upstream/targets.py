@@ -1,4 +1,4 @@
-"""Which model a call goes to and with what output cap, from a model object or from what a callback is told."""
+"""A call's model and output cap, from a model object or from what a callback is told."""
 
 import weakref
 from collections.abc import Mapping
@@ -45,7 +45,7 @@ def shape_of_call(params: Params, metadata: Params, fields: Params, declared_cap
         params: Its `invocation_params`: the model's settings under the call's.
         metadata: Its metadata, with the `ls_` keys that the model adds.
         fields: The model's constructor fields.
-        declared_cap: `ls_max_tokens`. It can differ from what is sent, so it counts only if `params` has no cap.
+        declared_cap: `ls_max_tokens`. It can differ from what is sent, so a cap in `params` wins.
     """
     if extra := params.get("model_kwargs"):
         params = {**params, **extra}

@@ -41,7 +41,7 @@ def room_of(shape: Shape, limits: ModelLimits) -> Room:
 
 
 def limits_of(target: Target, binding: ModelBinding | None, profile: object = None) -> ModelLimits:
-    """Return a model's largest cap and window. A runtime's profile wins over the model's, and that over lists."""
+    """Return a model's largest cap and window: the runtime's, else the model's own, else the listed ones."""
     limits = model_limits(target)
     if isinstance(profile, dict):
         limits = ModelLimits(

@@ -1,7 +1,7 @@
 """What a refusal does to the run: raise, end it or interrupt it, and leave a history that providers accept.
 
-The outermost agent with an `AccountingMiddleware` decides. A refusal from beneath it ends that agent's current
-task with the messages that close the step, and the agent's next model step then raises or ends the run.
+The outermost agent with an `AccountingMiddleware` decides. A refusal from beneath it ends that agent's
+current task with the messages that close the step, and its next model step then raises or ends the run.
 """
 
 from dataclasses import dataclass

@@ -88,7 +88,7 @@ class Spend:
 
     @property
     def usd(self) -> Decimal:
-        """The amount held. Set it inside the block to charge the real amount, even if the block then fails."""
+        """The amount held. Set it inside the block to charge the real one, even if the block fails."""
         return self._usd
 
     @usd.setter

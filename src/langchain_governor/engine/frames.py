@@ -5,17 +5,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 from uuid import UUID
 from weakref import WeakKeyDictionary
 
-from langchain_governor._upstream.graph import Config, Invocation, Loop, config_in, loop_of, under_marker
+from langchain_governor._upstream.graph import Config, Invocation, Loop, config_in, loop_of
 from langchain_governor.engine.run import Run, complete, join_chain, resumable_run
 from langchain_governor.engine.scope import scope
 from langchain_governor.usage.ledger import Ledger
-
-if TYPE_CHECKING:
-    from langchain_core.callbacks import BaseCallbackHandler
 
 ExitBehavior = Literal["error", "end", "interrupt"]
 
@@ -39,16 +36,13 @@ class Frame:
     Attributes:
         invocation: LangGraph's side of it.
         parent: The frame that it runs inside.
-        root: The outermost frame.
         run: The run that it is part of.
         accounts: This graph's own accounts, the innermost for each ledger.
         tool_prices: For every ledger that meters this graph, what its tools cost.
-        governor: The outermost frame with an account. Its `exit_behavior` decides for all beneath it.
         labels: The cost labels of the accounts, and the `agent` and `thread` labels.
         path: The names of the agents down to this one.
         uuids: The UUID of the nearest agent binding, and of the one above it.
         bound: Whether that nearest binding is this graph's own.
-        watcher: The handler that meters calls beneath this frame, once one was needed.
         stops: On a governor, the refusals that ended one of its tasks, by the id of the message left there.
         answered: The tasks whose resume value has been looked at.
     """
@@ -56,12 +50,11 @@ class Frame:
     def __init__(self, invocation: Invocation, parent: "Frame | None", run: Run) -> None:
         self.invocation = invocation
         self.parent = parent
-        self.root: Frame = parent.root if parent else self
+        self._root = parent and parent.root
         self.run = run
         self.accounts: dict[Ledger, Account] = {}
         self.tool_prices: dict[Ledger, Mapping[str, Decimal]] = dict(parent.tool_prices) if parent else {}
         self.labels: dict[str, str] = dict(parent.labels) if parent else {}
-        self.watcher: BaseCallbackHandler | None = None
         self.stops: dict[str, Any] = {}
         self.answered: set[tuple[str, Ledger]] = set()
 
@@ -78,12 +71,23 @@ class Frame:
         if invocation.thread is not None:
             self.labels.setdefault("thread", invocation.thread)
 
-        self.governor: Frame | None = (parent and parent.governor) or (self if self.accounts else None)
+        self._governor = parent and parent.governor
         step = name or ("agent" if invocation.is_agent else None)
         self.path: tuple[str, ...] = (parent.path if parent else ()) + ((step,) if step else ())
         above: tuple[UUID | None, UUID | None] = parent.uuids if parent else (None, None)
         self.uuids: tuple[UUID | None, UUID | None] = (uuid, above[0]) if uuid else above
         self.bound = uuid is not None
+
+    # Properties, because a frame that referred to itself would keep its run open until a full collection.
+    @property
+    def root(self) -> "Frame":
+        """The outermost frame."""
+        return self._root or self
+
+    @property
+    def governor(self) -> "Frame | None":
+        """The outermost frame with an account. Its `exit_behavior` decides for all beneath it."""
+        return self._governor or (self if self.accounts else None)
 
 
 _frames: WeakKeyDictionary[Any, Frame] = WeakKeyDictionary()
@@ -94,15 +98,6 @@ def frame_of(config: Config | None) -> Frame | None:
     """Return the frame that a task's config belongs to, or `None` outside a graph."""
     loop = loop_of(config)
     return None if loop is None else _frame(loop)
-
-
-def governed_frame_of(config: Config | None) -> Frame | None:
-    """Return a config's frame if an account encloses it. For any other graph, nothing is built or kept."""
-    loop = loop_of(config)
-    if loop is None:
-        return None
-    frame = _frames.get(loop) or (_frame(loop) if under_marker(loop, Account) else None)
-    return frame if frame and frame.governor else None
 
 
 def _frame(loop: Loop) -> Frame:

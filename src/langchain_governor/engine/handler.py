@@ -1,4 +1,4 @@
-"""The callbacks that feed the meter. Every model call, however it was attached to a ledger, comes through them."""
+"""The callbacks that feed the meter. Every model call comes through them."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -9,7 +9,12 @@ from langchain_core.outputs import ChatGenerationChunk, LLMResult
 
 from langchain_governor._io import IO
 from langchain_governor._upstream.chunks import text_chunk
-from langchain_governor._upstream.dispatch import EnforcingHandler, both_modes, hide_raise_logs, stream_wanted
+from langchain_governor._upstream.dispatch import (
+    EnforcingHandler,
+    both_modes,
+    stream_wanted,
+    watch_handler_errors,
+)
 from langchain_governor._upstream.graph import current_config
 from langchain_governor._upstream.targets import EMPTY, Params, shape_of_call, streams_with_usage
 from langchain_governor._upstream.usage import Reading, read_decision
@@ -28,6 +33,9 @@ class MeterHandler(EnforcingHandler):
     """Holds, watches and settles each model call that it hears of."""
 
     governed_frame: Frame | None = None
+
+    def __init__(self) -> None:
+        watch_handler_errors(_vetoed)
 
     def _ledgers(self, frame: Frame | None) -> Iterable[Ledger]:
         raise NotImplementedError
@@ -74,15 +82,12 @@ class MeterHandler(EnforcingHandler):
                     )
                     call.admitted(ledger, hold)
         except BaseException:
-            hide_raise_logs()
             for unsent in filter(None, (call, *siblings)):
                 await unsent.withdraw(io)
             raise
-        if call.allowance:
-            hide_raise_logs()
-            if batch_size == 1 and streams_with_usage(call.shape, params, fields):
-                key = run_id.int
-                stream_wanted.set(lambda: key in open_calls)  # So that it can be cut off.
+        if call.allowance and batch_size == 1 and streams_with_usage(call.shape, params, fields):
+            key = run_id.int
+            stream_wanted.set(lambda: key in open_calls)  # So that it can be cut off.
 
     @both_modes
     async def on_chat_model_start(
@@ -152,8 +157,14 @@ class MeterHandler(EnforcingHandler):
             await call.end(io, None, error)
 
 
+def _vetoed(run_id: UUID) -> None:
+    if call := open_calls.get(run_id.int):
+        for unsent in (call, *_siblings(call.place.metadata, call)):
+            unsent.abandon()
+
+
 def _siblings(metadata: Params | None, call: Call | None) -> list[Call]:
-    """Return the other open calls of one `generate`, which share their metadata and all start before any is sent."""
+    """Return the other calls of one `generate`. They share their metadata, and start before any is sent."""
     return [
         other for other in list(open_calls.values()) if other.place.metadata is metadata and other is not call
     ]

@@ -111,7 +111,7 @@ def here(config: Config | None = None, model_metadata: Mapping[str, Any] | None 
 
 
 def labels_at(place: Place, ledger: Ledger, model: str | None = None) -> dict[str, str]:
-    """Return a call's labels. Each source overrides those before it, and only the first two are a client's."""
+    """Return a call's labels. Each source overrides those before it. Only the first two are a client's."""
     frame, metadata = place.frame, place.metadata
     context = frame.invocation.context if frame else None
     labels = {}

@@ -79,6 +79,7 @@ class Call:
     _first_chunk: float | None = None
     _events: EventText | None = None
     _written = 0
+    _uncounted = ""
     _cut_off = False
 
     def __init__(
@@ -141,10 +142,18 @@ class Call:
             return
         chunks.append(chunk)
         if self.allowance and (text := chunk_text(chunk)):
-            self._written += max(1, count_text(self.shape.target, text))
-            if self._written * _CUT_MARGIN >= self.allowance.output_cap:
+            self._watch(self.allowance, text)
+
+    def _watch(self, allowance: Hold, text: str) -> None:
+        """Count the output only when it could have run out: a character is at most four tokens."""
+        self._uncounted += text
+        left = allowance.output_cap / _CUT_MARGIN - self._written
+        if len(self._uncounted) * (1 if self._uncounted.isascii() else 4) >= left:
+            written, self._uncounted = max(1, count_text(self.shape.target, self._uncounted)), ""
+            self._written += written
+            if written >= left:
                 self._cut_off = True
-                stop(self.allowance.stop(), self.place, self.allowance.output_cap)
+                stop(allowance.stop(), self.place, allowance.output_cap)
 
     def on_event(self, event: Params) -> None:
         """Take an event of a v3 stream as a chunk, unless the model reports its chunks as well."""
@@ -162,7 +171,7 @@ class Call:
     async def end(
         self, io: IO, result: LLMResult | Reading | None, error: BaseException | None = None
     ) -> None:
-        """Settle the call. This never raises an error of its own, which would lose a reply that was paid for."""
+        """Settle the call. A fault here is only logged: raising would lose a reply that was paid for."""
         if not self._close():
             return
         try:

@@ -87,9 +87,7 @@ class Offer:
         outer = offers.get()
         for other in outer:
             if other.ledger is self.ledger:
-                await other._release(
-                    self._io
-                )  # It would be in this call's way, and holds again when it is sent.
+                await other._release(self._io)  # It would be in the way, and holds again when it is sent.
         token = offers.set((self, *outer))
         try:
             while True:
@@ -233,6 +231,8 @@ class Offer:
         if self._cap and limits.max_output and self._cap > limits.max_output:
             self._lowered = self._cap = None
         if may_resend and (self._cap or sent[1]) and (hold.lowered or sent != (self._key, self._cap)):
+            if self._cap and not held:  # An inner middleware's own call spent first, and will again.
+                self._cap = max(self._cap // 2, demand.min_output)
             self._resends += 1
             self._resending = True
             raise Resend("The request is sent again with a lower output cap.")

@@ -3,20 +3,22 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 from uuid import UUID
+from weakref import WeakKeyDictionary
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.tools import ToolException
 
 from langchain_governor._io import IO
-from langchain_governor._upstream.dispatch import both_modes, hide_raise_logs
-from langchain_governor._upstream.graph import current_config
+from langchain_governor._upstream.dispatch import both_modes
+from langchain_governor._upstream.graph import current_config, loop_of, under_marker
 from langchain_governor.engine.fees import Fee
-from langchain_governor.engine.frames import Frame, governed_frame_of
+from langchain_governor.engine.frames import Account, Frame, frame_of
 from langchain_governor.engine.handler import MeterHandler
 from langchain_governor.models.target import Target
 from langchain_governor.usage.ledger import Ledger
 
 _open_fees: dict[UUID, list[Fee]] = {}
+_watchers: WeakKeyDictionary[Any, "AccountingWatcher | None"] = WeakKeyDictionary()
 
 
 class AccountingWatcher(MeterHandler):
@@ -26,6 +28,7 @@ class AccountingWatcher(MeterHandler):
     ignore_retriever = ignore_retry = ignore_custom_event = True
 
     def __init__(self, frame: Frame) -> None:
+        super().__init__()
         self.governed_frame = frame
 
     @property
@@ -61,7 +64,6 @@ class AccountingWatcher(MeterHandler):
                     await fee.hold(io)
                     fees.append(fee)
         except BaseException:
-            hide_raise_logs()
             for fee in fees:
                 await fee.release(io)
             raise
@@ -83,7 +85,12 @@ class AccountingWatcher(MeterHandler):
 
 def current_watcher() -> BaseCallbackHandler | None:
     """Return the handler for a call that is configured now, or `None` outside governed agents."""
-    frame = governed_frame_of(current_config())
-    if frame and frame.watcher is None:
-        frame.watcher = AccountingWatcher(frame)
-    return frame.watcher if frame else None
+    config = current_config()
+    loop = loop_of(config)
+    if loop is None:
+        return None
+    try:
+        return _watchers[loop]
+    except KeyError:
+        frame = frame_of(config) if under_marker(loop, Account) else None
+        return _watchers.setdefault(loop, frame and AccountingWatcher(frame))

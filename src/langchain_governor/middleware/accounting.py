@@ -36,8 +36,9 @@ class AccountingMiddleware(ModelHook):
 
     Args:
         recorder: The ledger and limits.
-        exit_behavior: What a refusal does. `"error"` raises it. `"end"` ends the run with a final message and
-            a `stop_reason` in the state. `"interrupt"` pauses the run for a grant. The outermost agent decides.
+        exit_behavior: What a refusal does. `"error"` raises it. `"end"` ends the run with a final message
+            and a `stop_reason` in the state. `"interrupt"` pauses it for a grant. The outermost
+            agent decides.
         tool_prices: Dollars for each call of a tool, by its name, here and in subagents.
         max_grant: The most that resumes can add to one budget's window in all, in the budget's unit.
             Without it, a resume adds nothing.

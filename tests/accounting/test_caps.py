@@ -1,0 +1,256 @@
+"""Budgets at the provider's own bill, and output caps on the wire."""
+
+import asyncio
+import pickle
+import threading
+from decimal import Decimal
+
+import pytest
+from langchain.agents.middleware import (
+    AgentMiddleware,
+    ModelFallbackMiddleware,
+    ModelRetryMiddleware,
+    ToolErrorMiddleware,
+    ToolRetryMiddleware,
+)
+from langchain_core.messages import HumanMessage, SystemMessage
+from pydantic import BaseModel
+
+from langchain_governor import Budget, BudgetExceededError, UsageCallbackHandler, UsageRecorder
+from tests.accounting.agents import ASK, agent_with, calling, first_tool_once, held, recorder_with
+from tests.support.provider import APIS, Reply, tariff
+
+
+class Rewrite(AgentMiddleware):
+    """Changes the request after our middleware has held for it."""
+
+    def __init__(self, **overrides):
+        self.overrides = overrides
+
+    def wrap_model_call(self, request, handler):
+        return handler(request.override(**self.overrides))
+
+    async def awrap_model_call(self, request, handler):
+        return await handler(request.override(**self.overrides))
+
+
+@pytest.mark.parametrize("api", APIS)
+@pytest.mark.parametrize("own_cap", [{}, {"max_tokens": 30_000}])
+def test_a_model_that_writes_all_it_may_stays_under_the_cap(provider, mode, api, own_cap):
+    provider.script(Reply(fill=True, tool_calls=["lookup"]))
+    recorder = recorder_with(Budget(usd=0.2))
+    with pytest.raises(BudgetExceededError):
+        mode.invoke(agent_with(provider.model(api, **own_cap), recorder), ASK)
+    assert Decimal("0.19") < provider.bill == recorder.summary().cost_usd <= Decimal("0.2")
+    assert held(recorder) == 0
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_a_call_that_fits_goes_unchanged(provider, mode, api):
+    model = provider.model(api)
+    mode.invoke(model, "Hi")
+    mode.invoke(agent_with(model, recorder_with(Budget(usd=100))), ASK)
+    assert provider.requests[0].cap == provider.requests[1].cap
+
+
+def test_a_reply_cut_by_its_share_is_tried_once_more(provider, mode):
+    provider.script("word " * 10_000)
+    result = mode.invoke(agent_with(provider.model("anthropic"), recorder_with(Budget(usd=0.5))), ASK)
+    share, rest = (request.cap for request in provider.requests)
+    assert 7_500 < share < 8_400 < 20_000 < rest
+    assert len(result["messages"][-1].text.split()) == 10_000
+
+
+def test_a_streamed_reply_cut_by_its_share_is_a_stop(provider, mode):
+    provider.script("word " * 4_200)
+    agent = agent_with(provider.model(), recorder_with(Budget(usd=0.2)))
+    with pytest.raises(BudgetExceededError):
+        mode.stream(agent, ASK, stream_mode="messages")
+    assert [request.cap for request in provider.requests] == [4096]
+
+
+def test_structured_output_cut_short_is_a_stop_and_is_charged(provider, mode):
+    class Answer(BaseModel):
+        text: str
+
+    provider.script(Reply(fill=True))
+    recorder = recorder_with(Budget(usd=0.02))
+    with pytest.raises(BudgetExceededError):
+        mode.invoke(agent_with(provider.model(), recorder, [], response_format=Answer), ASK)
+    assert recorder.summary().cost_usd == provider.bill <= Decimal("0.02")
+
+
+def test_a_reply_cut_by_the_callers_own_cap_is_an_answer(provider, mode):
+    provider.script(Reply(fill=True))
+    result = mode.invoke(agent_with(provider.model(max_tokens=20), recorder_with(Budget(usd=1))), ASK)
+    assert len(result["messages"][-1].text.split()) == 20
+
+
+def test_a_cap_is_never_lowered_below_the_thinking_budget(provider, mode):
+    model = provider.model("anthropic", thinking={"type": "enabled", "budget_tokens": 10_000})
+    mode.invoke(agent_with(model, recorder_with(Budget(usd=0.2))), ASK)
+    assert 10_000 < provider.requests[0].cap < 13_334
+    with pytest.raises(BudgetExceededError):
+        mode.invoke(agent_with(model, recorder_with(Budget(usd=0.1))), ASK)
+    assert len(provider.requests) == 1
+
+
+def test_a_dated_id_is_not_sent_more_than_its_models_maximum(provider, mode):
+    recorder = UsageRecorder(limits=[Budget(usd=1.5)], prices=tariff("openai:gpt-4o-2099-01-01"))
+    mode.invoke(agent_with(provider.model(model="gpt-4o-2099-01-01"), recorder), ASK)
+    assert (provider.requests[0].cap or 0) <= 16_384
+
+
+def test_an_agent_whose_default_cap_is_too_dear_uses_nearly_all_of_its_budget(provider, mode):
+    provider.script(Reply(tool_calls=["lookup"], output_tokens=400))
+    with pytest.raises(BudgetExceededError):
+        mode.invoke(agent_with(provider.model("anthropic"), recorder_with(Budget(usd=0.5))), ASK)
+    assert Decimal("0.47") < provider.bill <= Decimal("0.5")
+
+
+def test_three_subagents_share_a_run_budget_in_parallel(provider, mode):
+    together = threading.Barrier(3)
+    recorder = recorder_with(Budget(usd=0.5, per="run"))
+    model = provider.model("anthropic")
+    helper = calling(agent_with(model, recorder, []), given=ASK)
+    provider.script(Reply(tool_calls=["delegate"] * 3), *[Reply("Found.", gate=together)] * 3, "Done.")
+    mode.invoke(agent_with(model, recorder, [helper]), ASK)
+    assert (provider.peak, len(recorder.breakdown("run"))) == (3, 1)
+
+
+@pytest.mark.parametrize("through", ["middleware", "callback"])
+def test_sixty_four_workers_cannot_pass_a_cap_worth_ten_calls(provider, mode, through):
+    provider.script(Reply("OK", output_tokens=1_000, delay=0.02))
+    recorder = recorder_with(Budget(usd=0.152))
+    model = provider.model(max_tokens=1_000)
+    if through == "middleware":
+        results = mode.together(agent_with(model, recorder), [(ASK, None)] * 64)
+    else:
+        results = mode.together(model, [("Hi", {"callbacks": [UsageCallbackHandler(recorder)]})] * 64)
+    assert Decimal("0.13") < provider.bill == recorder.summary().cost_usd <= Decimal("0.152")
+    assert sum(isinstance(result, BudgetExceededError) for result in results) >= 54
+
+
+def test_cancelled_calls_leave_room_for_the_next(provider, runner):
+    provider.script(*[Reply("Late.", gate=threading.Event())] * 3, "OK")
+    recorder = recorder_with(Budget(usd=1))
+    agent = agent_with(provider.model(max_tokens=20_000), recorder)
+
+    async def cancel_three():
+        tasks = [asyncio.create_task(agent.ainvoke(ASK)) for _ in range(3)]
+        await asyncio.to_thread(provider.wait_for, 3)
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        assert held(recorder) == 0
+        await agent.ainvoke(ASK)
+
+    runner.run(cancel_three())
+    assert provider.requests[3].cap == 20_000
+
+
+def test_when_a_second_handler_refuses_the_first_ones_hold_is_released(provider, mode):
+    roomy, empty = recorder_with(Budget(usd=10)), recorder_with(Budget(usd=0))
+    with pytest.raises(BudgetExceededError):
+        mode.invoke(provider.model(), "Hi", {"callbacks": list(map(UsageCallbackHandler, (roomy, empty)))})
+    assert (held(roomy), roomy.events()) == (0, [])
+
+
+@pytest.mark.parametrize("order", ["before", "after"])
+def test_a_refusal_reaches_the_caller_through_retry_and_fallback(provider, mode, order, caplog):
+    others = [ModelRetryMiddleware(initial_delay=0), ModelFallbackMiddleware(provider.model("anthropic"))]
+    recorder = recorder_with(Budget(usd=0))
+    with pytest.raises(BudgetExceededError) as caught:
+        mode.invoke(agent_with(provider.model(), recorder, **{order: others}), ASK)
+    assert (provider.requests, len(recorder.events()), caplog.records) == ([], 1, [])
+    copy = pickle.loads(pickle.dumps(caught.value))
+    assert (type(copy), str(copy), copy.limit, copy.spent) == (BudgetExceededError, str(caught.value), 0, 0)
+    assert copy.needed > 0
+
+
+def test_a_refusal_in_a_tool_reaches_the_caller_through_tool_middleware(provider, mode):
+    provider.respond = first_tool_once
+    recorder = recorder_with(Budget(calls=0, where={"node": "tools"}))
+    others = [ToolErrorMiddleware(lambda *_: "Try again."), ToolRetryMiddleware(initial_delay=0)]
+    with pytest.raises(BudgetExceededError):
+        mode.invoke(agent_with(provider.model(), recorder, [calling(provider.model())], before=others), ASK)
+    assert [event.status for event in recorder.events()] == ["ok", "refused"]
+
+
+def test_a_model_with_no_price_is_refused_under_a_dollar_limit(provider, mode):
+    agent = agent_with(
+        provider.model(model="mine"), recorder_with(Budget(usd=1)), accounting={"exit_behavior": "end"}
+    )
+    with pytest.raises(BudgetExceededError, match=r"Price\("):
+        mode.invoke(agent, ASK)
+    assert provider.requests == []
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda provider: {"system_message": SystemMessage("word " * 20_000)},
+        lambda provider: {"model": provider.model("gemini")},
+        lambda provider: {"model": provider.model("anthropic")},
+        lambda provider: {"model": provider.model("responses", max_tokens=30_000)},
+    ],
+)
+def test_inner_middleware_cannot_make_a_call_dearer_than_its_hold(provider, mode, change):
+    provider.script(Reply(fill=True))
+    recorder = recorder_with(Budget(usd=0.1))
+    with pytest.raises(BudgetExceededError):
+        mode.invoke(agent_with(provider.model(), recorder, after=[Rewrite(**change(provider))]), ASK)
+    assert 0 < provider.bill == recorder.summary().cost_usd <= Decimal("0.1")
+    assert held(recorder) == 0
+
+
+def test_a_model_called_by_inner_middleware_does_not_wait_for_the_agents_hold(provider):
+    class Classify(AgentMiddleware):
+        def wrap_model_call(self, request, handler):
+            provider.model().invoke([HumanMessage("Classify.", id="own")])
+            return handler(request)
+
+    recorder = recorder_with(Budget(usd=0.03, timeout=1))
+    agent_with(provider.model(), recorder, after=[Classify()]).invoke(ASK)
+    assert ({event.status for event in recorder.events()}, held(recorder)) == ({"ok"}, 0)
+
+
+@pytest.mark.parametrize("api", APIS)
+@pytest.mark.parametrize("how", ["invoke", "stream"])
+def test_a_call_that_is_only_seen_is_cut_off_when_the_money_runs_out(provider, mode, api, how):
+    provider.script("word " * 3_000)
+    recorder = recorder_with(Budget(usd=0.01))
+    options = {"stream_usage": True} if api == "xai" else {}
+    with pytest.raises(BudgetExceededError):
+        getattr(mode, how)(
+            provider.model(api, **options), "Hi", {"callbacks": [UsageCallbackHandler(recorder)]}
+        )
+    (event,) = recorder.events()
+    assert (provider.requests[0].stream, event.status) == (True, "cancelled")
+    assert Decimal("0.007") < event.cost_usd <= Decimal("0.01")
+
+
+def test_a_call_is_not_made_to_stream_if_that_would_lose_its_usage(provider, mode):
+    config = {"callbacks": [UsageCallbackHandler(recorder_with(Budget(usd=0.01)))]}
+    mode.invoke(provider.model(stream_usage=False), "Hi", config)
+    mode.invoke(provider.model(), "Hi", config)
+    mode.invoke(provider.model(max_tokens=10), "Hi", config)
+    assert [request.stream for request in provider.requests] == [False, True, False]
+
+
+@pytest.mark.parametrize(("strict", "options"), [(True, {}), (False, {"max_tokens": 5_000})])
+def test_a_call_that_is_only_seen_is_refused_if_strict_or_its_cap_was_chosen(provider, mode, strict, options):
+    handler = UsageCallbackHandler(recorder_with(Budget(usd=0.01, strict=strict)))
+    with pytest.raises(BudgetExceededError):
+        mode.invoke(provider.model("anthropic", **options), "Hi", {"callbacks": [handler]})
+    assert provider.requests == []
+
+
+def test_prompts_of_one_generate_do_not_wait_for_each_other(provider, mode):
+    recorder = recorder_with(Budget(usd=0.02))
+    prompts = [[HumanMessage("Hi")]] * 2
+    with pytest.raises(BudgetExceededError):
+        mode.call(
+            provider.model(max_tokens=1_000), "generate", prompts, callbacks=[UsageCallbackHandler(recorder)]
+        )
+    assert (held(recorder), provider.requests) == (0, [])

@@ -1,0 +1,107 @@
+"""Costs that are not chat calls."""
+
+from decimal import Decimal
+
+import pytest
+from langchain.agents import create_agent
+from langchain_core.embeddings import DeterministicFakeEmbedding
+from langchain_core.tools import tool
+from langchain_openai import OpenAIEmbeddings
+
+from langchain_governor import Budget, BudgetExceededError, ConfigurationError, MeteredEmbeddings, cost_labels
+from langchain_governor.testing import Reply, ScriptedChatModel
+from tests.accounting.agents import ASK, agent_with, assert_well_formed, calling, held, lookup, recorder_with
+
+
+def test_spend_is_held_then_charged_and_capped(runner):
+    recorder = recorder_with(Budget(usd=0.05))
+
+    async def spend():
+        async with recorder.spend("ocr", usd=0.02, user="u-1") as fee:
+            fee.usd = 0.015
+
+    with recorder.spend("ocr", usd=0.02):
+        assert held(recorder) == Decimal("0.02")
+    runner.run(spend())
+    with pytest.raises(BudgetExceededError), recorder.spend("ocr", usd=0.02):
+        pytest.fail("The block ran.")
+    assert recorder.summary(model="ocr").cost_usd == Decimal("0.035")
+    assert recorder.summary(user="u-1").cost_usd == Decimal("0.015")
+
+
+def test_failed_work_is_free():
+    recorder = recorder_with(Budget(usd=1))
+    with pytest.raises(OSError, match="down"), recorder.spend("ocr", usd=0.02):
+        raise OSError("down")
+    assert ([(e.status, e.cost_usd) for e in recorder.events()], held(recorder)) == ([("error", 0)], 0)
+
+
+def test_a_negative_spend_is_refused():
+    with pytest.raises(ConfigurationError, match="zero or more"):
+        recorder_with().spend("ocr", usd=-1)
+
+
+def test_spend_in_a_tool_has_the_runs_labels_and_ends_it(mode):
+    recorder = recorder_with(Budget(usd=0.05, per="run", where={"model": "ocr"}))
+
+    @tool
+    def scan() -> str:
+        """Read a page."""
+        with recorder.spend("ocr", usd=0.02):
+            return "Text."
+
+    model = ScriptedChatModel(replies=[Reply(tool_calls=["scan"])])
+    agent = agent_with(model, recorder, [scan], accounting={"exit_behavior": "end"})
+    result = mode.invoke(agent, ASK, {"metadata": {"user": "u-1"}})
+    assert result["stop_reason"] == "budget_exceeded"
+    assert recorder.summary(user="u-1", model="ocr").cost_usd == Decimal("0.04")
+
+
+def test_a_priced_tool_cannot_escape_the_cap_through_a_subagent(mode):
+    recorder = recorder_with(Budget(usd=1, per="run"))
+    helper = create_agent(
+        ScriptedChatModel(replies=[Reply(tool_calls=["lookup"] * 2)], max_tokens=50), [lookup]
+    )
+    model = ScriptedChatModel(replies=[Reply(tool_calls=["delegate"])])
+    accounting = {"tool_prices": {"lookup": 0.3}, "exit_behavior": "end"}
+    result = mode.invoke(
+        agent_with(model, recorder, [calling(helper, given=ASK)], accounting=accounting), ASK
+    )
+    assert_well_formed(result["messages"])
+    assert recorder.summary(model="lookup").cost_usd == Decimal("0.9")
+
+
+def test_a_model_inside_a_priced_tool_does_not_wait_for_the_tools_own_hold(provider, mode):
+    recorder = recorder_with(Budget(usd=0.05, timeout=1))
+    model = ScriptedChatModel(replies=[Reply(tool_calls=["delegate"]), "Done."])
+    accounting = {"tool_prices": {"delegate": 0.02}}
+    mode.invoke(agent_with(model, recorder, [calling(provider.model())], accounting=accounting), ASK)
+    assert [event.status for event in recorder.events()] == ["ok"] * 4
+
+
+def test_embeddings_are_priced_and_capped(provider, mode):
+    recorder = recorder_with(Budget(tokens=1_500, per="user"))
+    plain = OpenAIEmbeddings(
+        model="text-embedding-3-small",
+        base_url=f"{provider.url}/v1",
+        api_key="k",
+        check_embedding_ctx_length=False,
+    )
+    embeddings = MeteredEmbeddings(plain, recorder)
+    with cost_labels(user="u-1"):
+        assert len(mode.call(embeddings, "embed_documents", ["word " * 500] * 2)) == 2
+        with pytest.raises(BudgetExceededError):
+            mode.call(embeddings, "embed_query", "word " * 600)
+    event = recorder.events(user="u-1")[0]
+    assert (event.kind, event.input_tokens) == ("embedding", pytest.approx(1_000, rel=0.05))
+    assert event.cost_usd == event.input_tokens * Decimal("0.02") / 1_000_000
+    assert len(provider.requests) == 1
+
+
+def test_embeddings_with_no_price_are_refused_until_they_are_named():
+    recorder, plain = recorder_with(Budget(usd=1)), DeterministicFakeEmbedding(size=4)
+    with pytest.raises(BudgetExceededError, match="Price"):
+        MeteredEmbeddings(plain, recorder).embed_query("Hi")
+    assert (
+        len(MeteredEmbeddings(plain, recorder, model="openai:text-embedding-3-large").embed_query("Hi")) == 4
+    )
