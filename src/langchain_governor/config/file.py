@@ -1,9 +1,9 @@
 """The whole configuration file: the models, and the recorder's store, limits and prices."""
 
 import os
+import re
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
-from urllib.parse import urlsplit
 
 from pydantic import BaseModel, Field, field_validator, model_validator
 
@@ -63,8 +63,7 @@ class ConfigFile(ModelPlan):
             return url
         if not url.startswith(("postgresql://", "postgres://")):
             raise ValueError("must look like 'sqlite:///usage.db' or 'postgresql://host/database'.")
-        parts = urlsplit(url)
-        if parts.password is not None or "password=" in parts.query:
+        if re.search("//[^/@]*:.*@|password=", url):
             raise ValueError(
                 "holds a password. Put the URL in an environment variable, and name it in store_env."
             )

@@ -100,7 +100,9 @@ class Failover(Generic[T]):
             assert route.links is not None
             self._passed = [entry for entry in self._passed if entry[0] != route.key]
             with suppress(_NextRoute):
-                return await self._attempt(route, route.links, f"{reason}; no other model is left")
+                return await self._attempt(
+                    route, route.links, f"{reason}; no other model is left", probe=True
+                )
         assert self._error is not None
         self._error.add_note("Tried in turn: " + "; ".join(f"{key!r}, {why}" for key, why in self._passed))
         raise self._error
@@ -124,7 +126,7 @@ class Failover(Generic[T]):
             raise _NextRoute from None
         finally:
             attempt.reset(token)
-        links.health.succeeded()
+        links.health.succeeded(links.cooldown, probe=probe)
         return result
 
     async def _outgrown(self, route: Route, links: Links, reason: str) -> bool:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 from langchain_core.language_models import BaseChatModel
@@ -16,7 +17,7 @@ from langchain_governor.engine.context_snapshot import snapshot_of
 from langchain_governor.engine.counting import RequestCount, count_request
 from langchain_governor.engine.demands import load_tables
 from langchain_governor.engine.labels import current_ledgers, here, labels_at
-from langchain_governor.errors import StoreError
+from langchain_governor.errors import StoreError, UnknownKeyError
 from langchain_governor.limits.verdict import LimitStatus
 from langchain_governor.models.target import Target
 from langchain_governor.usage.ledger import Ledger
@@ -76,9 +77,9 @@ async def low_budget(ask: Ask, model: BaseChatModel, ledger: Ledger, io: IO) -> 
 
 
 def _is_low(status: LimitStatus, ask: Ask, target: Target, ledger: Ledger) -> bool:
-    if status.unit != "usd" and "model" not in status.labels:
+    if status.unit != "usd" and not _is_for_one_model(status, ledger):
         return False  # A cheaper model uses as many tokens and calls.
-    if status.spent >= float(status.limit) * (status.warn_at or 1):
+    if status.spent >= status.limit * Decimal(str(status.warn_at or 1)):
         return True
     if status.unit != "usd":
         return False
@@ -87,3 +88,10 @@ def _is_low(status: LimitStatus, ask: Ask, target: Target, ledger: Ledger) -> bo
     if rates is None:
         return False
     return status.limit - status.spent < tokens * rates[0] + _USUAL_REPLY_TOKENS * rates[1] + rates[2]
+
+
+def _is_for_one_model(status: LimitStatus, ledger: Ledger) -> bool:
+    try:
+        return "model" in status.labels or "model" in dict(ledger.rule(status.name).where)
+    except UnknownKeyError:  # A reload has just removed it.
+        return False

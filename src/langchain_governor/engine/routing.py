@@ -81,8 +81,8 @@ class RouteTable(ABC):
     def route_of(self, model: BaseChatModel | Routable) -> Route | None:
         """Return the route of a model or runtime that is in the table."""
 
-    def route_by_purpose(self) -> tuple[Route, str] | None:
-        """Return the route for the current call's purpose, and the reason."""
+    def route_by_purpose(self, own: BaseChatModel) -> tuple[Route, str] | None:
+        """Return the route for the current call's purpose and the reason, given the agent's own model."""
         return None
 
     @abstractmethod

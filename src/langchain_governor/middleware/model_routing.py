@@ -85,7 +85,7 @@ class ModelRoutingMiddleware(ModelHook):
             return self._table.route_to(self._default), "the agent's own model"
         if self._selector is not None:
             return self._table.read(choice), "chosen by the selector"
-        return self._table.route_by_purpose() or (self._table.read(own), "the agent's own model")
+        return self._table.route_by_purpose(own) or (self._table.read(own), "the agent's own model")
 
 
 def _check_selector(selector: Selector) -> None:

@@ -40,9 +40,10 @@ class Health:
             self._next_probe = now + cooldown.seconds
             return "probe"
 
-    def succeeded(self) -> None:
-        """End any cool-down."""
-        self._failures = 0
+    def succeeded(self, cooldown: Cooldown, *, probe: bool) -> None:
+        """Count a reply. Only a probe's ends a cool-down: any other call was sent before the outage."""
+        if probe or self._failures < cooldown.failures:
+            self._failures = 0
 
     def failed(self, cooldown: Cooldown, now: float) -> None:
         """Count an outage."""

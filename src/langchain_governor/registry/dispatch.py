@@ -47,13 +47,23 @@ class Dispatch:
         self._ledger = ledger
         self._config = config
 
-    async def serve(self, messages: list[BaseMessage], tools: Sequence[Any], send: Send[T], io: IO) -> T:
+    async def serve(
+        self,
+        messages: list[BaseMessage],
+        tools: Sequence[Any],
+        send: Send[T],
+        io: IO,
+        *,
+        may_shrink: bool = False,
+    ) -> T:
         """Call `send` with the model that should serve the request, and with the next if that one fails."""
         reason = "asked for by the caller"
         if self._route.links is None:
             return await send_to(self._route, reason, send, io)
         with one_run():
-            return await Failover(Ask(messages, None, tools, self._config), send, io).run(self._route, reason)
+            return await Failover(Ask(messages, None, tools, self._config, may_shrink), send, io).run(
+                self._route, reason
+            )
 
     async def ask(
         self, model: BaseChatModel, messages: list[BaseMessage], settings: dict[str, Any], io: IO

@@ -44,12 +44,16 @@ class LLMRegistry(RouteTable):
     def __init__(
         self,
         plan: ModelPlan,
-        recorder: UsageRecorder,
-        credentials: Credentials,
+        recorder: UsageRecorder | None = None,
+        credentials: Credentials | None = None,
         source: FileSource | None = None,
     ) -> None:
+        if not isinstance(plan, ModelPlan) or credentials is None:
+            raise ConfigurationError(
+                "Build a registry with LLMRegistry.from_profiles, from_suite or from_file."
+            )
         credentials.check_keys(plan.profiles)
-        self.recorder = recorder
+        self.recorder = recorder = checked_recorder(recorder)
         self._credentials = credentials
         self._source = source
         self._reloading = threading.Lock()
@@ -62,26 +66,40 @@ class LLMRegistry(RouteTable):
         profiles: Mapping[str, ChatModelProfile],
         recorder: UsageRecorder | None = None,
         *,
+        purposes: Mapping[str, str] | None = None,
+        layers: Sequence[str] = (),
+        overrides: Sequence[Mapping[str, Any]] = (),
+        cooldown: Mapping[str, float] | None = None,
+        version: str | None = None,
         api_keys: Mapping[str, KeyFunction] | None = None,
         http_client: Any = None,
         http_async_client: Any = None,
-        **plan: Any,
+        **unknown: Any,
     ) -> Self:
         """Build a registry from profiles.
 
         Args:
             profiles: The profiles, by key.
             recorder: The ledger and limits. By default, a new one in memory.
+            purposes: The key of the profile for each purpose. Any other purpose is then an error.
+            layers: The labels that overrides may match. Later layers win.
+            overrides: Dicts of `where` and `profiles`, as in the configuration file.
+            cooldown: `failures` and `seconds`: when a model that keeps failing is passed over.
+            version: Names this configuration in events and routing decisions.
             api_keys: Functions that give keys, by profile key. Each is sync or async, and may take the
                 tenant's labels.
             http_client: An HTTP client for the sync calls of OpenAI, xAI and compatible profiles.
             http_async_client: The same for async calls.
-            **plan: `purposes`, `layers`, `overrides`, `cooldown` and `version`, as in the configuration file.
+            **unknown: Refused.
         """
-        checked = ModelPlan.read({"profiles": profiles, **plan}, "LLMRegistry")
+        reject_unknown(cls.from_profiles, unknown)
+        plan = {"profiles": profiles, "layers": layers, "overrides": overrides, "version": version}
+        checked = ModelPlan.read(
+            plan | {"purposes": purposes or {}, "cooldown": cooldown or {}}, "LLMRegistry"
+        )
         if not checked.profiles:
             raise ConfigurationError("LLMRegistry: profiles is empty. Give at least one.")
-        return cls(checked, checked_recorder(recorder), Credentials(api_keys, http_client, http_async_client))
+        return cls(checked, recorder, Credentials(api_keys, http_client, http_async_client))
 
     @classmethod
     def from_suite(cls, suite: ModelSuite, recorder: UsageRecorder | None = None, **options: Any) -> Self:
@@ -222,13 +240,17 @@ class LLMRegistry(RouteTable):
             return None
         return generation.runtime(generation.names[binding.uuid], binding.resolved_under).route()
 
-    def route_by_purpose(self) -> tuple[Route, str] | None:
+    def route_by_purpose(self, own: BaseChatModel) -> tuple[Route, str] | None:
         """Return the route for the current call's purpose, and the reason. Routers use this."""
         generation = self._generation
-        labels = generation.call_labels()
-        if not (generation.plan.purposes and "purpose" in labels):
+        if not generation.plan.purposes:
             return None
-        purpose = labels["purpose"]
-        return generation.runtimes[generation.key_for(purpose)].route_under(
-            labels
-        ), f"the purpose is {purpose!r}"
+        labels = generation.call_labels()
+        # An agent that was built on a tenant's model stays that tenant's.
+        binding = binding_of(own)
+        resolved = binding.resolved_under if isinstance(binding, ProfileBinding) else ()
+        purpose = labels.get("purpose")
+        if purpose is None:
+            return None
+        tenant = tuple(pair for pair in resolved if pair[0] != "purpose")
+        return generation.for_purpose(purpose, tenant).route_under(labels), f"the purpose is {purpose!r}"
