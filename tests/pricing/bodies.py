@@ -37,6 +37,15 @@ def events(*items):
     return Reply(body="\n\n".join(lines) + "\n\n")
 
 
+def event_stream(mode, model):
+    """Call a model through LangChain's v3 event stream."""
+
+    async def consume():
+        return await (await model.astream_events("Hi", version="v3")).output
+
+    return mode.run(consume()) if mode.is_async else model.stream_events("Hi", version="v3").output
+
+
 def claude_stream(usage, blocks=(), opening=None):
     start = claude(opening or usage, content=()).body
     starts = [

@@ -14,6 +14,7 @@ from tests.pricing.bodies import (
     claude,
     claude_search,
     claude_stream,
+    event_stream,
     events,
     gemini,
     openai_search,
@@ -213,6 +214,30 @@ def test_a_name_and_a_tier_that_a_stream_repeats(call):
     reply = events(chunk, chunk | {"usage": {"prompt_tokens": 1000, "completion_tokens": 0}})
     event = call("openai", reply, stream=True, prices={"openai:served": Price(input=1, output=1)})
     assert (event.served_model, event.cost_usd) == ("served", Decimal("0.002"))
+
+
+def test_a_running_total_in_every_chunk_is_counted_once(call):
+    def chunk(written, finish=None):
+        choice = {"index": 0, "delta": {"role": "assistant", "content": "OK"}, "finish_reason": finish}
+        return {
+            "id": "1",
+            "choices": [choice],
+            "usage": {"prompt_tokens": 1000, "completion_tokens": written},
+        }
+
+    event = call("openai", events(chunk(10), chunk(50), chunk(100, "stop")), stream=True)
+    assert (event.input_tokens, event.output_tokens, event.cost_usd) == (1000, 100, Decimal("0.0045"))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_gemini_cache_reads_survive_an_event_stream(provider, mode):
+    usage = {"promptTokenCount": 17_903, "cachedContentTokenCount": 17_817, "thoughtsTokenCount": 40}
+    first = gemini(usage | {"candidatesTokenCount": 1}, finishReason=None).body
+    provider.script(events(first, gemini(usage | {"candidatesTokenCount": 60}).body))
+    recorder = UsageRecorder(prices=TARIFF)
+    event_stream(mode, provider.model("gemini", callbacks=[UsageCallbackHandler(recorder)]))
+    (event,) = recorder.events()
+    assert (event.reasoning_tokens, event.cost_usd) == (40, Decimal("0.0071031"))
 
 
 def test_audio_has_its_own_rates(call):

@@ -7,6 +7,7 @@ import pytest
 from genai_prices import Usage, calc_price
 
 from langchain_governor import UsageCallbackHandler, UsageRecorder
+from tests.pricing.bodies import event_stream
 from tests.support.provider import Reply
 
 APIS = {
@@ -70,13 +71,8 @@ def test_recorded_responses_are_priced_exactly(provider, mode, rows):
 @pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
 @pytest.mark.parametrize("form", ["standard blocks", "event stream"])
 def test_recorded_streams_cost_the_same_in_every_form(provider, mode, rows, form):
-    async def events(model):
-        await (await model.astream_events("Hi", version="v3")).output
-
     def send(model, _):
-        if form == "standard blocks":
-            return mode.stream(model, "Hi")
-        return mode.run(events(model)) if mode.is_async else model.stream_events("Hi", version="v3").output
+        return event_stream(mode, model) if form == "event stream" else mode.stream(model, "Hi")
 
     streams = [row for row in rows if row["stream"]]
     assert unexplained(misses(provider, streams, send, output_version="v1")) == []

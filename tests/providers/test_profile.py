@@ -68,7 +68,10 @@ def test_a_cache_object_is_kept_but_is_no_part_of_the_json():
         ({"model_kwargs": {"openai_api_base": "http://example.com"}}, "profile's base_url"),
         ({"model_kwargs": {"max_tokens_to_sample": 5}}, "profile's max_tokens"),
         ({"model_kwargs": {"extra_body": {"model": "dearer"}}}, "profile's model"),
-        ({"model_kwargs": {"model_kwargs": {"temperature": 1}}}, "profile's temperature"),
+        (
+            {"model_kwargs": {"model_kwargs": {"temperature": 1}}, "locked": ["temperature"]},
+            "profile's temperature",
+        ),
         ({"model_kwargs": {"client": object()}}, "JSON"),
     ],
 )

@@ -87,7 +87,7 @@ def build_direct(
     if name == "google" and (http_client or http_async_client):
         raise ConfigurationError("Gemini takes no HTTP client. Give its client_args in model_kwargs.")
     if name == "google" and uses_vertex(profile, keywords, key):
-        return model_class(**keywords, **({"api_key": key} if key else {}))
+        return model_class(**(keywords | {"api_key": key} if key else keywords))
 
     base_url, headers_for = profile.base_url, provider.headers_for
     if name == CODEX:

@@ -69,6 +69,7 @@ class SharedTransport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
     """
 
     def __init__(self, signer: Signer | None, proxy: str | None = None) -> None:
+        ssl_context()  # Now, rather than on an event loop at the first request.
         self._signer, self._proxy = signer, proxy
         self._usual_proxies: dict[tuple[str, bytes], str | None] = {}  # Reading the environment is slow.
 

@@ -1,6 +1,6 @@
 """Reads what a call used out of LangChain's results and errors."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,8 @@ from langchain_core.exceptions import (
     ModelRateLimitError,
 )
 from langchain_core.messages import AIMessage
-from langchain_core.outputs import LLMResult
+from langchain_core.messages.ai import UsageMetadata
+from langchain_core.outputs import ChatGenerationChunk, LLMResult
 
 from langchain_governor._upstream.usage_blocks import read_blocks
 from langchain_governor._upstream.usage_counts import add_raw_details, from_metadata, from_raw, reconcile
@@ -64,8 +65,13 @@ class Reading:
     inflated: bool = False
 
 
-def read_result(result: LLMResult) -> Reading:
-    """Read a finished call. With `n > 1` every generation repeats the whole usage, so it is read once."""
+def read_result(result: LLMResult, chunks: Sequence[ChatGenerationChunk] = ()) -> Reading:
+    """Read a finished call. With `n > 1` every generation repeats the whole usage, so it is read once.
+
+    Args:
+        result: What `on_llm_end` was given.
+        chunks: What was streamed, if anything was.
+    """
     generations = result.generations[0] if result.generations else ()
     output = result.llm_output or _NOTHING
     message = getattr(generations[0], "message", None) if generations else None
@@ -90,6 +96,8 @@ def read_result(result: LLMResult) -> Reading:
     raw = metadata.get("token_usage") or metadata.get("usage")
     if not isinstance(raw, dict):
         raw = None
+    if chunks and counts:
+        counts = _recount(counts, chunks, metadata.get("model_provider"))
     usage = from_metadata(counts) if counts else None
     if usage is None and raw:
         usage = from_raw(raw)
@@ -112,12 +120,15 @@ def read_result(result: LLMResult) -> Reading:
     return reading
 
 
-def read_error(error: BaseException, partial: LLMResult | None) -> Reading:
+def read_error(
+    error: BaseException, partial: LLMResult | None, chunks: Sequence[ChatGenerationChunk] = ()
+) -> Reading:
     """Read a call that failed, was cancelled, or was answered with something that could not be parsed.
 
     Args:
         error: What `on_llm_error` was given.
         partial: Its `response` keyword: what had been streamed, and the HTTP response's body.
+        chunks: As for `read_result`.
     """
     streamed = body = None
     for generations in partial.generations if partial else ():
@@ -133,7 +144,7 @@ def read_error(error: BaseException, partial: LLMResult | None) -> Reading:
     if streamed is None:
         answered.rejected = answered.usage is None and completion is None and _rejected(error)
         return answered
-    reading = read_result(LLMResult(generations=[streamed]))
+    reading = read_result(LLMResult(generations=[streamed]), chunks)
     if answered.usage is not None:
         answered.message = reading.message
         return answered
@@ -153,6 +164,26 @@ def read_decision(outputs: object) -> Reading:
     if usage is not None:
         usage.tier = DECISIONS
     return Reading(usage, _once(getattr(outputs, "model", None)), getattr(outputs, "request_id", None))
+
+
+def _recount(merged: UsageMetadata, chunks: Sequence[ChatGenerationChunk], provider: object) -> UsageMetadata:
+    """Correct LangChain's sum of a stream's counts."""
+    parts = (
+        counts for chunk in reversed(chunks) if (counts := getattr(chunk.message, "usage_metadata", None))
+    )
+    if provider in ("openai", "xai"):  # Some compatible servers put the running total in every chunk.
+        return next(parts, merged)
+    if provider == "google_genai":  # A v3 stream keeps only the last chunk's cache reads and reasoning.
+        added = list(parts)
+        reads = sum(part.get("input_token_details", {}).get("cache_read", 0) for part in added)
+        thoughts = sum(part.get("output_token_details", {}).get("reasoning", 0) for part in added)
+        if added:
+            return {
+                **merged,
+                "input_token_details": {"cache_read": reads},
+                "output_token_details": {"reasoning": thoughts},
+            }
+    return merged
 
 
 def _read_body(body: Mapping[str, Any]) -> Reading:

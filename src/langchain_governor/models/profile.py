@@ -144,11 +144,8 @@ class ChatModelProfile(Settings):
     @field_validator("model_kwargs")
     @classmethod
     def _check_keywords(cls, keywords: Mapping[str, JsonValue]) -> Mapping[str, JsonValue]:
-        # The last two go into the request as they are, over what the fields say.
-        for level in (keywords, keywords.get("extra_body"), keywords.get("model_kwargs")):
-            for key in level.keys() & _OWN_FIELDS.keys() if isinstance(level, Mapping) else ():
-                if level is keywords or _OWN_FIELDS[key] in ("model", "max_tokens", "temperature"):
-                    raise ValueError(f"{key!r} does not belong here. Use the profile's {_OWN_FIELDS[key]}")
+        for key in keywords.keys() & _OWN_FIELDS.keys():
+            raise ValueError(f"{key!r} does not belong here. Use the profile's {_OWN_FIELDS[key]}")
         for key in _secret_keys(dict(keywords)):
             raise ValueError(f"{key!r} looks like a secret. Name the key's variable in api_key_env")
         return keywords
@@ -162,7 +159,12 @@ class ChatModelProfile(Settings):
         return names
 
     @model_validator(mode="after")
-    def _check_provider(self) -> "ChatModelProfile":
+    def _check_together(self) -> "ChatModelProfile":
+        # These two go into the request as they are, over what the fields say.
+        for body in map(self.model_kwargs.get, ("extra_body", "model_kwargs")):
+            for key in body if isinstance(body, dict) else ():
+                if (field := _OWN_FIELDS.get(key)) in ("model", *self.locked):
+                    raise ValueError(f"{key!r} in model_kwargs would replace the profile's {field}")
         if self.provider == COMPATIBLE and self.base_url is None:
             raise ValueError(f"{COMPATIBLE} needs a base_url, such as 'http://localhost:8000/v1'")
         if self.provider == CODEX and self.max_tokens is not None:
