@@ -6,6 +6,8 @@ from tests.support.modes import Async, Sync
 from tests.support.offline import SHARED, go_offline
 from tests.support.provider import Provider
 
+pytest_plugins = ["tests.support.postgres", "tests.support.ledger"]
+
 go_offline()
 
 

@@ -51,7 +51,7 @@ def settle(
         if counter.opened != stamp:  # The window in which the call began, and to which it belongs, is over.
             continue
         if found == "held":
-            give_up(counter, held, admitted.enclosing)
+            _give_up(counter, held, admitted.enclosing)
         elif found == "lost":
             counter.spent -= claim.lost
         counter.spent += charge
@@ -62,8 +62,14 @@ def settle(
     return warnings
 
 
-def give_up(counter: Counter, held: int, enclosing: bool) -> None:
-    """Take a hold off a budget's counter."""
+def lapse(counter: Counter, opened: float | None, held: int, lost: int, enclosing: bool) -> None:
+    """Replace the hold of a dead worker by the charge for its input. A rate, with no `opened`, stays."""
+    if counter.opened == opened:
+        _give_up(counter, held, enclosing)
+        counter.spent += lost
+
+
+def _give_up(counter: Counter, held: int, enclosing: bool) -> None:
     counter.held -= held
     if enclosing:
         counter.enclosing -= held

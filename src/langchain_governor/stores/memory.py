@@ -7,9 +7,10 @@ from dataclasses import replace
 
 from langchain_governor.limits.admission import Admitted, Blocked, Request, admit
 from langchain_governor.limits.counter import Counter
+from langchain_governor.limits.explain import overview
 from langchain_governor.limits.rule import Claim, Key, Rule
 from langchain_governor.limits.settlement import Ticket, settle
-from langchain_governor.limits.verdict import LimitWarning
+from langchain_governor.limits.verdict import LimitStatus, LimitWarning
 from langchain_governor.models.event import UsageEvent
 from langchain_governor.stores import forking
 from langchain_governor.stores.event_log import EventLog
@@ -78,13 +79,13 @@ class MemoryStore:
                         del self._counters[key]
         return busy
 
-    def buckets(self) -> list[tuple[Claim, Counter]]:
-        """Return an up-to-date copy of each counter of the limits in force."""
+    def statuses(self) -> list[LimitStatus]:
+        """Return each bucket in use, fullest first."""
         rules = {rule.identity: rule for rule in self.rules}
         with self._lock:
             kept = [(key, counter.amount) for key, counter in self._counters.items()]
         claims = [rules[key[0]].claim_on(key[1:], amount) for key, amount in kept if key[0] in rules]
-        return list(zip(claims, self.read(claims), strict=True))
+        return overview(zip(claims, self.read(claims), strict=True), self.rules, time.time())
 
     def _settle(self, ticket: Ticket, event: UsageEvent | None, now: float) -> list[LimitWarning]:
         found, ticket.found = ticket.found, "gone"

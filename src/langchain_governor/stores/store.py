@@ -7,7 +7,7 @@ from langchain_governor.limits.admission import Blocked, Request
 from langchain_governor.limits.counter import Counter
 from langchain_governor.limits.rule import Claim, Rule
 from langchain_governor.limits.settlement import Ticket
-from langchain_governor.limits.verdict import LimitWarning
+from langchain_governor.limits.verdict import LimitStatus, LimitWarning
 from langchain_governor.models.event import UsageEvent
 from langchain_governor.stores.event_source import EventSource
 
@@ -31,8 +31,8 @@ class Store(Protocol):
     def read(self, claims: Sequence[Claim]) -> list[Counter]:
         """Return up-to-date copies of counters."""
 
-    def buckets(self) -> list[tuple[Claim, Counter]]:
-        """Return an up-to-date copy of each counter whose limit is known."""
+    def statuses(self) -> list[LimitStatus]:
+        """Return each bucket in use, fullest first."""
 
     def change(self, claim: Claim, change: Callable[[Counter, float], None]) -> None:
         """Apply a function to one counter and the store's time."""

@@ -46,7 +46,7 @@ class Hold:
         self.open_ended = admitted.open_ended
         self._thread = threading.get_ident()
         task = asyncio.current_task() if io.is_async else None
-        self._task = task and weakref.ref(task)
+        self._task = weakref.ref(task) if task else None
         if admitted.enclosing:
             _enclosing.set((*(hold for hold in _enclosing.get() if hold.state == "open"), self))
 

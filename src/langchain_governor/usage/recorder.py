@@ -2,7 +2,6 @@
 
 import difflib
 import math
-import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from datetime import timedelta
 from decimal import Decimal
@@ -12,7 +11,6 @@ from langchain_governor._io import ASYNC, BLOCKING, IO, drive
 from langchain_governor._settings import reject_unknown
 from langchain_governor.errors import ConfigurationError, UnknownKeyError, suggest
 from langchain_governor.limits.budget import Budget
-from langchain_governor.limits.explain import overview
 from langchain_governor.limits.label_values import BUILT_IN, bare_model, label_text
 from langchain_governor.limits.rate import RateLimit
 from langchain_governor.limits.verdict import LimitStatus
@@ -156,6 +154,5 @@ class UsageRecorder(UsageReader):
         return self.ledger.label_keys
 
     def _statuses(self) -> list[LimitStatus]:
-        store = self.ledger.books.store
         self.ledger.books.catch_up()
-        return overview(store.buckets(), store.rules, time.time())
+        return self.ledger.books.store.statuses()

@@ -54,7 +54,8 @@ class Subscribers:
         try:
             loop = asyncio.get_running_loop()
         except RuntimeError:
-            drive(BLOCKING.resolve(finish()))
+            work: Awaitable[object] = finish()
+            drive(BLOCKING.resolve(work))
         else:
             task = loop.create_task(finish())
             self._tasks.add(task)

@@ -1,0 +1,281 @@
+"""The store that processes share, on SQLite or PostgreSQL."""
+
+import logging
+import os
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import TypeVar
+
+from langchain_governor.errors import StoreError
+from langchain_governor.limits.admission import Admitted, Blocked, Request, admit
+from langchain_governor.limits.counter import Counter
+from langchain_governor.limits.rule import Claim, Rule
+from langchain_governor.limits.settlement import Found, Ticket, lapse, settle
+from langchain_governor.limits.verdict import LimitStatus, LimitWarning
+from langchain_governor.models.event import UsageEvent
+from langchain_governor.stores import event_table, schema
+from langchain_governor.stores.database import Database, Row, Statement, UnstorableError, Work
+from langchain_governor.stores.event_queries import EventQueries
+from langchain_governor.stores.rows import (
+    Counters,
+    Lapse,
+    digest,
+    load_call,
+    marks,
+    microseconds,
+    select_counters,
+    store_call,
+    to_json,
+)
+from langchain_governor.stores.status import stored_statuses
+
+T = TypeVar("T")
+
+logger = logging.getLogger("langchain_governor")
+
+_BATCH = 500
+_DEFINE = (
+    "INSERT INTO governor_limits (id, name, definition, defined_us) VALUES (?, ?, ?, ?) "
+    "ON CONFLICT (id) DO UPDATE SET definition = excluded.definition, defined_us = excluded.defined_us"
+)
+_ADD_HOLD = "INSERT INTO governor_holds (id, expires_us, call) VALUES (?, ?, ?)"
+_DROP_HOLD = "DELETE FROM governor_holds WHERE id = ?"
+_FIND_HOLD = (
+    "SELECT (SELECT expires_us FROM governor_holds WHERE id = ?), "
+    "(SELECT status FROM governor_events WHERE id = ?)"
+)
+
+
+class InDoubtError(StoreError):
+    """A hold may have been committed, though the store did not say so. Releasing `ticket` is always safe."""
+
+    ticket: Ticket
+
+
+class SqlStore:
+    """A `Store` in a database. Counters have a table of their own, so that no step reads the events.
+
+    Every step may be repeated: a hold has one row, which the step that ends the hold deletes.
+    """
+
+    def __init__(self, database: Database, lease: float) -> None:
+        self.database = database
+        self.lease = lease
+        self.events = EventQueries(database)
+        self.rules: Sequence[Rule] = ()
+        self._defined: Sequence[Rule] = ()
+        self._record = event_table.upsert(database.dialect)
+
+    def __str__(self) -> str:
+        return str(self.database)
+
+    def admit(self, request: Request, replacing: Ticket | None) -> Ticket | Blocked:
+        """Give up an earlier hold, if there is one, and decide on a call."""
+        self._define()
+        ids = [digest(claim.key) for claim in request.claims]
+        claims = dict(zip(ids, request.claims, strict=True))
+        if replacing:
+            claims = _claims(replacing) | claims
+        verdicts: list[Ticket | Blocked] = []
+
+        def work(now: float, rows: list[list[Row]]) -> list[Statement]:
+            counters = Counters(rows[0])
+            writes = _end_hold(replacing, None, counters, rows[1], now, []) if replacing else []
+            mine = counters.get(ids)
+            turns = [counter.turn for counter in mine]
+            verdict = admit(request, mine, now)
+            if isinstance(verdict, Admitted):
+                ticket = Ticket(request, verdict, os.urandom(12).hex())
+                row = (ticket.id, microseconds(now + self.lease), store_call(ticket, ids, now))
+                writes.append((_ADD_HOLD, row))
+                verdicts.append(ticket)
+            else:
+                verdicts.append(verdict)
+                if not replacing and turns == [counter.turn for counter in mine]:
+                    return []
+            return writes + _save(counters, claims)
+
+        locks = list(claims)
+        reads = [select_counters(locks), _find(replacing)] if replacing else [select_counters(locks)]
+        try:
+            self.database.transact(locks, reads, work)
+        except StoreError as error:
+            if not verdicts or not isinstance(verdicts[-1], Ticket):
+                raise
+            doubt = InDoubtError(*error.args)
+            doubt.ticket = verdicts[-1]
+            raise doubt from None
+        return verdicts[-1]
+
+    def settle(self, ticket: Ticket | None, event: UsageEvent | None) -> list[LimitWarning]:
+        """Record an event and charge it in place of a hold. With no event, only give up the hold."""
+        record: list[Statement] = [(self._record, event_table.to_row(event))] if event else []
+        if ticket is None:
+            self._with_event((), (), lambda now, rows: [], record)
+            return []
+        claims = _claims(ticket)
+        warnings: list[LimitWarning] = []
+
+        def work(now: float, rows: list[list[Row]]) -> list[Statement]:
+            warnings.clear()
+            counters = Counters(rows[0])
+            return _end_hold(ticket, event, counters, rows[1], now, warnings) + _save(counters, claims)
+
+        locks = list(claims)
+        self._with_event(locks, [select_counters(locks), _find(ticket)], work, record)
+        return warnings
+
+    def read(self, claims: Sequence[Claim]) -> list[Counter]:
+        """Return up-to-date copies of counters."""
+        ids = [digest(claim.key) for claim in claims]
+        now, (rows,) = self.database.fetch(select_counters(ids))
+        counters = Counters(rows).get(ids)
+        for claim, counter in zip(claims, counters, strict=True):
+            counter.advance(claim, now)
+        return counters
+
+    def statuses(self) -> list[LimitStatus]:
+        """Return each bucket in use, fullest first."""
+        self._define()
+        return stored_statuses(self.database)
+
+    def change(self, claim: Claim, change: Callable[[Counter, float], None]) -> None:
+        """Apply a function to one counter and the store's time."""
+        self._define()
+        ids = [digest(claim.key)]
+
+        def work(now: float, rows: list[list[Row]]) -> list[Statement]:
+            counters = Counters(rows[0])
+            change(counters.get(ids)[0], now)
+            return counters.save(ids[0], claim)
+
+        self.database.transact(ids, [select_counters(ids)], work)
+
+    def forget_runs(self, runs: Collection[str]) -> set[str]:
+        """Drop the counters of runs that are over. Return the runs that still have a hold."""
+        busy: set[str] = set()
+        for batch in _batches([event_table.store_text(run) for run in runs]):
+            of_runs = f"run IN ({marks(batch)})"
+            held = f"SELECT run FROM governor_counters WHERE {of_runs} AND held <> '0'"
+            self._delete_counters(f"{of_runs} AND run NOT IN ({held})", batch + batch)
+            _, (left,) = self.database.fetch((f"SELECT run FROM governor_counters WHERE {of_runs}", batch))
+            busy.update(event_table.load_text(run) for (run,) in left)
+        return busy
+
+    def sweep(self) -> bool:
+        """Drop a batch of the counters whose window is over, and say whether there may be more."""
+        now, _ = self.database.fetch()
+        return self._delete_counters("expires_us <= ?", [microseconds(now)], f"LIMIT {_BATCH}") == _BATCH
+
+    def renew(self, tickets: Sequence[Ticket]) -> None:
+        """Give holds a whole lease again."""
+        self.database.transact(
+            (),
+            (),
+            lambda now, rows: [
+                (
+                    f"UPDATE governor_holds SET expires_us = ? WHERE id IN ({marks(ids)})",
+                    (microseconds(now + self.lease), *ids),
+                )
+                for ids in _batches([ticket.id for ticket in tickets])
+            ],
+        )
+
+    def reap(self, spared: Collection[str]) -> Iterator[UsageEvent]:
+        """Charge each hold whose lease has run out for its input, and yield its `lost` event."""
+        now, _ = self.database.fetch()
+        lapsed = ("SELECT id, call FROM governor_holds WHERE expires_us <= ?", [microseconds(now)])
+        for hold_id, call in self.database.fetch(lapsed)[1][0]:
+            if hold_id not in spared and self._lapse(hold_id, lost := load_call(call)):
+                yield lost.event
+
+    def _lapse(self, hold_id: str, lost: Lapse) -> bool:
+        ids = [entry[0] for entry in lost.counters]
+        record: list[Statement] = []
+
+        def work(now: float, rows: list[list[Row]]) -> list[Statement]:
+            record.clear()
+            expires = rows[1][0][0]
+            if expires is None or expires / 1e6 > now:  # Settled, renewed or reaped since it was listed.
+                return []
+            record.append((self._record, event_table.to_row(lost.event)))
+            counters = Counters(rows[0])
+            writes: list[Statement] = [(_DROP_HOLD, [hold_id])]
+            for counter_id, opened, held, charge in lost.counters:
+                lapse(counters.get([counter_id])[0], opened, held, charge, lost.enclosing)
+                writes += counters.save(counter_id, None)
+            return writes
+
+        self._with_event(ids, [select_counters(ids), (_FIND_HOLD, (hold_id, lost.event.id))], work, record)
+        return bool(record)
+
+    def _with_event(
+        self, locks: Sequence[str], reads: Sequence[Statement], work: Work, record: list[Statement]
+    ) -> None:
+        """Run a transaction that also records an event. An event that can't be stored is still charged."""
+        try:
+            self.database.transact(locks, reads, lambda now, rows: [*work(now, rows), *record])
+        except UnstorableError as error:
+            logger.error("A call was charged, but its event could not be stored. %s", error)
+            self.database.transact(locks, reads, work)
+
+    def _delete_counters(self, condition: str, params: Sequence[object], limit: str = "") -> int:
+        # Passing over the rows in use, since waiting for them in no set order could deadlock.
+        skip = "FOR UPDATE SKIP LOCKED" if self.database.dialect == "postgresql" else ""
+        chosen = f"SELECT id FROM governor_counters WHERE {condition} {limit} {skip}"
+        return self.database.write(f"DELETE FROM governor_counters WHERE id IN ({chosen})", params)
+
+    def _define(self) -> None:
+        if (rules := self.rules) is self._defined:
+            return
+        self.database.transact(
+            [schema.LOCK],
+            (),
+            lambda now, rows: [
+                (_DEFINE, (digest((r.identity,)), r.name, to_json(r.definition()), microseconds(now)))
+                for r in rules
+            ],
+        )
+        self._defined = rules
+
+
+def _claims(ticket: Ticket) -> dict[str, Claim]:
+    return {digest(claim.key): claim for claim in ticket.request.claims}
+
+
+def _find(ticket: Ticket) -> Statement:
+    return _FIND_HOLD, (ticket.id, ticket.request.demand.id)
+
+
+def _save(counters: Counters, claims: dict[str, Claim]) -> list[Statement]:
+    counters.get(claims)
+    return [write for counter_id, claim in claims.items() for write in counters.save(counter_id, claim)]
+
+
+def _end_hold(
+    ticket: Ticket,
+    event: UsageEvent | None,
+    counters: Counters,
+    rows: list[Row],
+    now: float,
+    warnings: list[LimitWarning],
+) -> list[Statement]:
+    """Settle or release a hold in the counters, unless that was done before."""
+    expires, status = rows[0]
+    found: Found
+    writes: list[Statement] = []
+    if expires is not None:
+        found, writes = "held", [(_DROP_HOLD, [ticket.id])]
+    elif status == "lost":
+        found = "lost"
+        if event is None:
+            writes = [("DELETE FROM governor_events WHERE id = ?", [ticket.request.demand.id])]
+    elif status is None and event:
+        found = "gone"
+    else:
+        return []
+    warnings += settle(ticket, event, counters.get(_claims(ticket)), now, found)
+    return writes
+
+
+def _batches(values: list[T]) -> list[list[T]]:
+    return [values[start : start + _BATCH] for start in range(0, len(values), _BATCH)]
