@@ -73,6 +73,7 @@ def shape_of_call(params: Params, metadata: Params, fields: Params, declared_cap
         responses,
         thinking not in _NOT_THINKING,
         params.get("speed") or params.get("service_tier"),
+        isinstance(reasoning := params.get("reasoning"), Mapping) and reasoning.get("mode") == "pro",
     )
     return Shape(
         target, _sent_cap(params, responses) or _positive(declared_cap), params.get("n") or 1, budget

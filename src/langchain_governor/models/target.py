@@ -12,6 +12,7 @@ class Target(NamedTuple):
         responses_api: Whether the request uses OpenAI's Responses API.
         thinking: Whether thinking or reasoning was switched on in the settings.
         tier: The service tier asked for, such as `flex` or `priority`.
+        pro: Whether OpenAI's pro reasoning mode was asked for, which bills more input.
     """
 
     provider: str
@@ -19,6 +20,7 @@ class Target(NamedTuple):
     responses_api: bool = False
     thinking: bool = False
     tier: str | None = None
+    pro: bool = False
 
     def __str__(self) -> str:
         return f"{self.provider}:{self.name}"
