@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from langchain_governor.callback import UsageCallbackHandler as UsageCallbackHandler
     from langchain_governor.context.budget import ContextBudget as ContextBudget
     from langchain_governor.context.snapshot import ContextSnapshot as ContextSnapshot
+    from langchain_governor.context.snapshot import ContextWarning as ContextWarning
+    from langchain_governor.engine.context_order import MiddlewareOrderWarning as MiddlewareOrderWarning
     from langchain_governor.engine.embeddings import MeteredEmbeddings as MeteredEmbeddings
     from langchain_governor.engine.prompt_policy import PromptPolicy as PromptPolicy
     from langchain_governor.engine.scope import cost_labels as cost_labels
@@ -69,6 +71,7 @@ _MODULES = {
     "ContextGuardMiddleware": "middleware.context_guard",
     "ContextLimitError": "_upstream.context_errors",
     "ContextSnapshot": "context.snapshot",
+    "ContextWarning": "context.snapshot",
     "DecisionError": "functions.errors",
     "DynamicPromptMiddleware": "middleware.dynamic_prompt",
     "GovernorError": "errors",
@@ -78,6 +81,7 @@ _MODULES = {
     "LimitStatus": "limits.verdict",
     "LimitWarning": "limits.verdict",
     "MeteredEmbeddings": "engine.embeddings",
+    "MiddlewareOrderWarning": "engine.context_order",
     "MissingExtraError": "errors",
     "ModelRoutingMiddleware": "middleware.model_routing",
     "ModelSuite": "models.suite",
