@@ -123,10 +123,12 @@ def test_a_missing_package_is_named(build, monkeypatch, model, module, message):
 
 
 def test_another_provider_is_built_by_init_chat_model_and_gets_no_ambient_key(provider, build, monkeypatch):
-    monkeypatch.setenv("LANGSMITH_API_KEY", "planted")
+    for name in ("LANGSMITH_API_KEY", "OPENAI_ORG_ID"):
+        monkeypatch.setenv(name, "planted")
     build("langsmith:vendor/model", url=True, max_tokens=9).invoke("Hi")
     (request,) = provider.requests
-    assert (request.model, request.cap, request.key) == ("vendor/model", 9, "no-key")
+    assert (request.model, request.cap, request.key) == ("vendor/model", 9, None)
+    assert "planted" not in repr(request)
 
 
 @pytest.mark.parametrize(("retries", "sdk_retries", "requests"), [(1, True, 2), (1, False, 1), (0, True, 1)])

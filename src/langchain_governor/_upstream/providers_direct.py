@@ -1,7 +1,7 @@
 """Builds the models of the providers that have an extra, with our credentials and connection pools."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from langchain_core.language_models import BaseChatModel
@@ -106,11 +106,10 @@ def build_direct(
 
     signer = None
     if base_url or (name == "xai" and key):  # OpenAI's SDK would send xAI the OpenAI account's headers.
-        own_headers = {header.lower() for header in keywords.get("default_headers", ())}
-        signer = Signer(key, headers_for, ambient_headers(provider.sdk) - own_headers)
+        signer = foreign_signer(provider, keywords, key, headers_for)
     elif callable(key):
         signer = Signer(key, headers_for)
-    _connect(provider, keywords, signer, http_client, http_async_client)
+    connect(provider, keywords, signer, http_client, http_async_client)
     # `ChatOpenAI` stops checking that a stream was whole once it is given a client.
     at_openai = name == "openai" and not (
         base_url or os.getenv("OPENAI_BASE_URL") or os.getenv("OPENAI_API_BASE")
@@ -145,9 +144,18 @@ def uses_vertex(profile: ChatModelProfile, keywords: dict[str, Any], key: Key) -
     return False
 
 
-def _connect(
+def foreign_signer(
+    provider: _Provider, keywords: dict[str, Any], key: Key, headers_for: Callable[[str], Mapping[str, str]]
+) -> Signer:
+    """Return the signer for a server that is not the SDK's own, which gets nothing from the environment."""
+    own_headers = {header.lower() for header in keywords.get("default_headers", ())}
+    return Signer(key, headers_for, ambient_headers(provider.sdk) - own_headers)
+
+
+def connect(
     provider: _Provider, keywords: dict[str, Any], signer: Signer | None, sync: Any, asynchronous: Any
 ) -> None:
+    """Add the model's HTTP clients to `keywords`."""
     from langchain_governor._upstream import providers_transport as transport  # httpx2 is slow to import.
 
     if provider.sdk == "GOOGLE":

@@ -7,12 +7,15 @@ from langchain_core.language_models import BaseChatModel
 from pydantic import SecretStr
 
 from langchain_governor._upstream.credentials import PLACEHOLDER
+from langchain_governor._upstream.providers_direct import DIRECT, connect, foreign_signer
 from langchain_governor.errors import ConfigurationError, MissingExtraError
 from langchain_governor.models.ids import COMPATIBLE
 from langchain_governor.models.profile import ChatModelProfile
 
 # These sign with whatever cloud credentials they find, which no keyword switches off.
 _FINDS_CREDENTIALS = ("anthropic_bedrock", "azure_ai", "bedrock", "google_", "huggingface", "ibm", "litellm")
+# The providers whose class has turned out to be built on `ChatOpenAI`'s base.
+_on_openai_sdk: set[str] = set()
 
 
 def build_other(profile: ChatModelProfile, keywords: dict[str, Any], key: str | None) -> BaseChatModel:
@@ -25,18 +28,30 @@ def build_other(profile: ChatModelProfile, keywords: dict[str, Any], key: str | 
         keywords.setdefault("client_kwargs", {}).setdefault("headers", {})["authorization"] = f"Bearer {key}"
     elif key:
         keywords["api_key"] = SecretStr(key)
-    try:
-        model: BaseChatModel = init_chat_model(model_provider=profile.provider, **keywords)
-    except ImportError as error:
-        raise MissingExtraError(str(error)) from error
+    if profile.provider not in _on_openai_sdk:
+        model = _init(profile, keywords)
+        if "root_async_client" in type(model).model_fields:
+            _on_openai_sdk.add(profile.provider)
+    if profile.provider in _on_openai_sdk:  # That SDK would add the OpenAI account's headers.
+        openai = DIRECT[COMPATIBLE]
+        sent = None if key == PLACEHOLDER else key
+        signer = foreign_signer(openai, keywords, sent, openai.headers_for) if key else None
+        connect(openai, keywords, signer, None, None)
+        model = _init(profile, keywords)
     values = list(vars(model).values())
     # A class that knows its URL by another keyword would ignore ours, and call its own provider.
     if profile.base_url and not any(
         isinstance(v, str) and v.startswith(profile.base_url.rstrip("/")) for v in values
     ):
         raise _unsafe_url(profile)
-    if "stream_usage" in type(model).model_fields and "stream_usage" not in keywords:
-        model = model.model_copy(update={"stream_usage": True})
+    return model
+
+
+def _init(profile: ChatModelProfile, keywords: dict[str, Any]) -> BaseChatModel:
+    try:
+        model: BaseChatModel = init_chat_model(model_provider=profile.provider, **keywords)
+    except ImportError as error:
+        raise MissingExtraError(str(error)) from error
     return model
 
 
