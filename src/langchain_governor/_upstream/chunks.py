@@ -51,7 +51,7 @@ class EventText:
 
 def text_chunk(text: str) -> ChatGenerationChunk:
     """Return plain text as a chunk."""
-    return ChatGenerationChunk(message=AIMessageChunk(text))
+    return ChatGenerationChunk(message=AIMessageChunk(content=text))
 
 
 def partial_result(chunks: Sequence[ChatGenerationChunk]) -> LLMResult | None:

@@ -57,7 +57,8 @@ class EnforcingHandler(BaseCallbackHandler):
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         wanted = stream_wanted.get()
-        return _streaming(type(self)) if wanted and wanted() else type(self)
+        cls: type = type(self)
+        return _streaming(cls) if wanted and wanted() else cls
 
     def __getattr__(self, name: str) -> Any:
         if name in ("tap_output_iter", "tap_output_aiter") and self.__class__ is not type(self):

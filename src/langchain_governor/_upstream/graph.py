@@ -135,7 +135,7 @@ class Invocation:
     def on_completion(self, function: Callable[[], None]) -> None:
         """Call `function` when the invocation exits with nothing left to resume."""
         loop: Any = self._loop
-        self._live.stack.callback(lambda: loop().status == "done" and function())
+        self._live.stack.callback(lambda: function() if loop().status == "done" else None)
 
     def messages(self) -> list[BaseMessage]:
         """Return the agent's messages as of the current step."""

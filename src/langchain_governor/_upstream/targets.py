@@ -59,9 +59,10 @@ def shape_of_call(params: Params, metadata: Params, fields: Params, declared_cap
     responses = metadata.get("ls_provider") == "openai" and _uses_responses_api(name, params, fields)
 
     thinking, budget = params.get("thinking"), 0
+    reasoning: Any = params.get("reasoning")
     if isinstance(thinking, Mapping):
         thinking, budget = thinking.get("type"), thinking.get("budget_tokens") or 0
-    elif isinstance(reasoning := params.get("reasoning"), Mapping):
+    elif isinstance(reasoning, Mapping):
         thinking = reasoning.get("effort", True)
     else:
         thinking = (
@@ -73,7 +74,7 @@ def shape_of_call(params: Params, metadata: Params, fields: Params, declared_cap
         responses,
         thinking not in _NOT_THINKING,
         params.get("speed") or params.get("service_tier"),
-        isinstance(reasoning := params.get("reasoning"), Mapping) and reasoning.get("mode") == "pro",
+        isinstance(reasoning, Mapping) and reasoning.get("mode") == "pro",
     )
     return Shape(
         target, _sent_cap(params, responses) or _positive(declared_cap), params.get("n") or 1, budget

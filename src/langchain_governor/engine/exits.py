@@ -4,6 +4,7 @@ The outermost agent with an `AccountingMiddleware` decides. A refusal from benea
 current task with the messages that close the step, and its next model step then raises or ends the run.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, NoReturn
@@ -136,7 +137,7 @@ def stop(refusal: Refusal, place: Place, cut_at: int = 0) -> NoReturn:
     raise unwind_error(refusal, Command(graph=task, update=update, goto="model" if skips_model else ()))
 
 
-def pending_stop(governor: Frame, messages: list[BaseMessage]) -> Stop | None:
+def pending_stop(governor: Frame, messages: Sequence[BaseMessage]) -> Stop | None:
     """Return the stop that the agent's model step must deliver, or raise it.
 
     A refusal counts only if its message reached the history. A tool may have caught it and gone on.

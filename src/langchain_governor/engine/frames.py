@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 from uuid import UUID
 from weakref import WeakKeyDictionary
 
@@ -13,6 +13,9 @@ from langchain_governor._upstream.graph import Config, Invocation, Loop, config_
 from langchain_governor.engine.run import Run, complete, join_chain, resumable_run
 from langchain_governor.engine.scope import scope
 from langchain_governor.usage.ledger import Ledger
+
+if TYPE_CHECKING:
+    from langchain_governor.engine.exits import Stop
 
 ExitBehavior = Literal["error", "end", "interrupt"]
 
@@ -55,7 +58,7 @@ class Frame:
         self.accounts: dict[Ledger, Account] = {}
         self.tool_prices: dict[Ledger, Mapping[str, Decimal]] = dict(parent.tool_prices) if parent else {}
         self.labels: dict[str, str] = dict(parent.labels) if parent else {}
-        self.stops: dict[str, Any] = {}
+        self.stops: dict[str, Stop] = {}
         self.answered: set[tuple[str, Ledger]] = set()
 
         name, uuid = invocation.name, None

@@ -23,6 +23,7 @@ from langchain_governor.engine.frames import Frame, frame_of
 from langchain_governor.engine.labels import Place, own_metadata, place_of
 from langchain_governor.engine.meter import Call, open_calls
 from langchain_governor.engine.offer import offers
+from langchain_governor.usage.hold import Hold
 from langchain_governor.usage.ledger import Ledger
 
 # A decision model answers with a few scores, and takes no cap.
@@ -74,13 +75,7 @@ class MeterHandler(EnforcingHandler):
                 )
             for ledger in self._ledgers(call.place.frame):
                 if ledger not in call.tabs:
-                    demand = await call.demand(ledger, io)
-                    demand.can_wait = not siblings
-                    offer = next((offer for offer in offers.get() if offer.ledger is ledger), None)
-                    hold = await (
-                        offer.claim(call, demand, io) if offer else admit(ledger, demand, call.place, io)
-                    )
-                    call.admitted(ledger, hold)
+                    call.admitted(ledger, await _hold(call, ledger, not siblings, io))
         except BaseException:
             for unsent in filter(None, (call, *siblings)):
                 await unsent.withdraw(io)
@@ -155,6 +150,13 @@ class MeterHandler(EnforcingHandler):
         """Settle a decision model's call that failed."""
         if call := open_calls.get(run_id.int):
             await call.end(io, None, error)
+
+
+async def _hold(call: Call, ledger: Ledger, can_wait: bool, io: IO) -> Hold:
+    for offer in offers.get():
+        if offer.ledger is ledger:
+            return offer.take(call) or await offer.claim(call, can_wait, io)
+    return await admit(ledger, await call.demand(ledger, can_wait, io), call.place, io)
 
 
 def _vetoed(run_id: UUID) -> None:

@@ -16,6 +16,7 @@ from langchain_core.outputs import ChatGenerationChunk, LLMResult
 
 from langchain_governor._io import IO
 from langchain_governor._upstream.chunks import EventText, chunk_text, partial_result
+from langchain_governor._upstream.model_limits import ModelLimits
 from langchain_governor._upstream.targets import Params, Shape
 from langchain_governor._upstream.usage import Reading, read_error, read_result
 from langchain_governor.engine.counting import (
@@ -106,13 +107,16 @@ class Call:
             response_format=params.get("response_format"),
         )
 
-    async def demand(self, ledger: Ledger, io: IO) -> Demand:
+    async def demand(
+        self, ledger: Ledger, can_wait: bool, io: IO, limits: ModelLimits | None = None
+    ) -> Demand:
         """Return the call's worst case. A ledger with no limits needs no count."""
         place, shape = self.place, self.shape
         await load_tables(shape.target, ledger.limited, io)
         demand = bare_demand(place, labels_at(place, ledger, shape.target.name), shape.target)
         if ledger.limited:
-            room = room_of(shape, limits_of(shape.target, place.binding))
+            demand.can_wait = can_wait
+            room = room_of(shape, limits or limits_of(shape.target, place.binding))
             size_demand(
                 demand, ledger, place, shape, room, self.count, cache_write_of(self.count, self.params)
             )
@@ -212,7 +216,8 @@ class Call:
     def _estimate(self, reading: Reading) -> TokenUsage:
         """Fill in what the provider did not report."""
         usage = reading.usage or TokenUsage()
-        usage.input_tokens = usage.input_tokens or self.count.total
+        if reading.inflated or not usage.input_tokens:  # A streamed compaction reports only what it kept.
+            usage.input_tokens = max(usage.input_tokens, self.count.total)
         written = count_reply(self.shape.target, reading.message) if reading.message else 0
         if self.shape.cap:
             written = self.shape.cap if reading.truncated else min(written, self.shape.cap)

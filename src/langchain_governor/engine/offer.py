@@ -18,6 +18,7 @@ from langchain_governor._upstream.errors import Resend
 from langchain_governor._upstream.graph import Config
 from langchain_governor._upstream.model_limits import ModelLimits
 from langchain_governor._upstream.targets import chat_model_in, shape_of
+from langchain_governor.engine.context_tools import count_tools
 from langchain_governor.engine.counting import count_request
 from langchain_governor.engine.demands import (
     bare_demand,
@@ -80,14 +81,14 @@ class Offer:
         self._key = cap_key(model, settings)
         self._provider = self._shape.target.provider
         self._calls: list[Call] = []
-        self.place: Place = here(config, self._model and self._model.metadata)
+        self.place: Place = here(config, getattr(self._model, "metadata", None))
 
     async def send(self, send: Callable[[Settings], Awaitable[T]]) -> T:
-        """Hold and send, again if the cap must change. A reply that a lowered cap cut short is not returned."""
+        """Hold and send, again if the cap must change. A reply that our cap cut short is not returned."""
         outer = offers.get()
         for other in outer:
             if other.ledger is self.ledger:
-                await other._release(self._io)  # It would be in the way, and holds again when it is sent.
+                await other._release(self._io)  # It is in the way, and holds again when it is sent.
         token = offers.set((self, *outer))
         try:
             while True:
@@ -158,6 +159,8 @@ class Offer:
             tool_choice=extras.get("tool_choice"),
             response_format=extras.get("response_format"),
         )
+        sent = [self._system, *self._messages] if self._system else list(self._messages)
+        self._counted = count, sent, sent and sent[-1].content
         limits = limits_of(shape.target, place.binding, getattr(self._model, "profile", None))
         demand = bare_demand(place, labels_at(place, ledger, shape.target.name), shape.target)
         size_demand(
@@ -180,9 +183,8 @@ class Offer:
             if not limits.max_output and not self._cut_at:
                 cap = min(cap, _SAFE_CAP)
         if hold.lowered == "share" and self._model and (self._model.cache or get_llm_cache()):
-            cap = 1 << (
-                max(cap, 1).bit_length() - 1
-            )  # The cap is part of the cache's key, so keep it steady.
+            # The cap is part of the cache's key, so a power of two keeps it steady.
+            cap = 1 << (max(cap, 1).bit_length() - 1)
         self._lowered, self._cap = hold, min(hold.output_cap, max(cap, demand.min_output))
 
     def _owns(self, call: Call) -> bool:
@@ -207,8 +209,40 @@ class Offer:
         same_rate = demand.input_usd * held.input_tokens <= held.input_usd * demand.input_tokens
         return same_rate and demand.output_usd <= held.output_usd
 
-    async def claim(self, call: Call, demand: Demand, io: IO) -> Hold:
-        """Return the hold for a call that started while this offer was being sent."""
+    def take(self, call: Call) -> Hold | None:
+        """Hand the hold over without counting the messages again, if the call is just what was held for."""
+        held, shape, params = self._hold, self._shape, call.params
+        if held is None or self._resends or call.shape != (shape.target, self._cap or shape.cap, *shape[2:]):
+            return None
+        count, sent, content = self._counted
+        if call.messages != sent or (sent and sent[-1].content is not content) or "cache_control" in params:
+            return None
+        has_system = bool(sent) and sent[0].type == "system"
+        tools, choice, form = (
+            params.get("tools") or (),
+            params.get("tool_choice"),
+            params.get("response_format"),
+        )
+        declared = count_tools(count.meter, tools, choice, form, has_system)
+        if declared.tokens > count.tools + _SLACK_TOKENS or declared.cache_write not in (
+            None,
+            count.cache_write,
+        ):
+            return None
+        if call.place.binding is not self.place.binding:
+            return None
+        if labels_at(call.place, self.ledger, shape.target.name) != held.demand.labels:
+            return None
+        self._hold, call.count = None, count
+        self._calls.append(call)
+        return held
+
+    async def claim(self, call: Call, can_wait: bool, io: IO) -> Hold:
+        """Return the hold for a call that started while this offer was being sent, but differs from it."""
+        target = call.shape.target
+        profile = getattr(self._model, "profile", None) if target[:2] == self._shape.target[:2] else None
+        limits = limits_of(target, call.place.binding, profile)
+        demand = await call.demand(self.ledger, can_wait, io, limits)
         held, self._hold = self._hold, None
         if not self._owns(call):
             return await admit(self.ledger, demand, call.place, io, held)
@@ -226,7 +260,6 @@ class Offer:
         may_resend = self._resends < _MAX_RESENDS and not ignored
         demand.can_lower, demand.take_share = bool(self._key and may_resend), not self._cut_at
         hold = await admit(self.ledger, demand, call.place, io, held)
-        limits = limits_of(shape.target, call.place.binding)
         self._keep(hold, limits)
         if self._cap and limits.max_output and self._cap > limits.max_output:
             self._lowered = self._cap = None

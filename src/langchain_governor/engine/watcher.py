@@ -93,4 +93,4 @@ def current_watcher() -> BaseCallbackHandler | None:
         return _watchers[loop]
     except KeyError:
         frame = frame_of(config) if under_marker(loop, Account) else None
-        return _watchers.setdefault(loop, frame and AccountingWatcher(frame))
+        return _watchers.setdefault(loop, AccountingWatcher(frame) if frame else None)

@@ -99,7 +99,7 @@ class AccountingMiddleware(ModelHook):
             )
         except Unwind as unwinding:
             messages = unwinding.command.update["messages"]  # type: ignore[index]
-            if here().helper or not (stop := frame.stops and pending_stop(frame, messages)):
+            if here().helper or not (stop := pending_stop(frame, messages)):
                 raise
             return _ended(stop)
         if self._account.exit_behavior == "end" and request.state.get("stop_reason"):
@@ -108,7 +108,11 @@ class AccountingMiddleware(ModelHook):
 
     async def _send(self, request: Request, call: CallModel, io: IO) -> Response:
         settings = request.model_settings
-        extras = {"tools": request.tools, "tool_choice": request.tool_choice}
+        extras = {
+            "tools": request.tools,
+            "tool_choice": request.tool_choice,
+            "response_format": request.response_format,
+        }
 
         def send(capped: dict[str, Any]) -> Any:
             return call(request if capped is settings else request.override(model_settings=capped))
