@@ -29,6 +29,11 @@ def heirs(subagents: Iterable[Mapping[str, Any]]) -> frozenset[str]:
     return frozenset(name for name, inherited in inherits.items() if inherited)
 
 
+def takes_own_middleware(spec: Mapping[str, Any]) -> bool:
+    """Say whether the harness builds a subagent from its spec alone. A fork gets its parent's middleware."""
+    return not spec.keys() & {"runnable", "graph_id"} and spec.get("mode") != "fork"
+
+
 def subagent_of(call: ToolCall) -> str | None:
     """Return the name of the subagent that a tool call starts, if it starts one."""
     name = call["args"].get("subagent_type") if call["name"] == "task" else None

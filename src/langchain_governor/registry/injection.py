@@ -10,7 +10,7 @@ from langchain.agents.middleware import AgentMiddleware
 from langchain_core.tools import BaseTool
 
 from langchain_governor._settings import reject_unknown
-from langchain_governor._upstream.deep_agents import HARNESS_TOOLS, heirs
+from langchain_governor._upstream.deep_agents import HARNESS_TOOLS, heirs, takes_own_middleware
 from langchain_governor._upstream.tools import Tool, ToolOrName
 from langchain_governor.context.budget import ContextBudget
 from langchain_governor.engine.prompt_policy import PromptPolicy, PromptSource
@@ -78,11 +78,11 @@ class AgentInjection:
     ) -> None:
         reject_unknown(AgentInjection.__init__, unknown)
         self.uuid = uuid4()
-        self.key = key
+        self.key = key if isinstance(key, str) else registry[key].key
         self.prompt = None if prompt is None else PromptPolicy.of(prompt)
-        self.tools = tools if isinstance(tools, ToolPolicy) else ToolPolicy(tools=tools, selection="all")
+        self.tools = _policy_for(tools)
         self._registry = registry
-        self._router = registry.model_router(selector, default=key)
+        self._router = registry.model_router(selector, default=self.key)
         self._middleware = _checked_middleware(middleware)
         self._guard = ContextGuardMiddleware(
             ContextBudget() if context is None else context, on_limit=on_limit
@@ -110,25 +110,37 @@ class AgentInjection:
         """Return the keywords for `langchain.agents.create_agent`."""
         return self._export(ToolRules(self.tools))
 
-    def to_deep_agent_kwargs(self, subagents: Iterable[Mapping[str, Any]] | None = None) -> dict[str, Any]:
+    def to_deep_agent_kwargs(
+        self, subagents: Iterable[Mapping[str, Any]] | None = None, **unknown: object
+    ) -> dict[str, Any]:
         """Return the keywords for `deepagents.create_deep_agent`.
 
         Args:
             subagents: Results of `to_subagent`, or any subagent that Deep Agents accepts.
+            **unknown: Refused.
         """
+        for keyword in unknown:
+            raise ConfigurationError(
+                f"to_deep_agent_kwargs takes only subagents=. Pass {keyword}= beside it, to the harness."
+            )
         import_extra("deepagents", "deepagents")
         specs = _checked_subagents(subagents or ())
-        kwargs = self._export(ToolRules(self.tools, exempt=HARNESS_TOOLS, heirs=heirs(specs)))
+        rules = ToolRules(self.tools, exempt=HARNESS_TOOLS, heirs=heirs(specs))
+        if rules.restricts:
+            specs = [_told_of_denials(spec) for spec in specs]
+        kwargs = self._export(rules)
         return kwargs | {"subagents": specs} if specs else kwargs
 
-    def to_subagent(self, name: str, description: str | None = None) -> "SubAgent":
+    def to_subagent(self, name: str, description: str | None = None, **unknown: object) -> "SubAgent":
         """Return a subagent for Deep Agents. With no tools of its own, it inherits its parent's.
 
         Args:
             name: What the parent calls it, and its `agent` label.
             description: Tells the parent's model when to use it. By default it is the static prompt's
                 first line.
+            **unknown: Refused. The result is a dict, so add other keys with `| {"skills": [...]}`.
         """
+        reject_unknown(AgentInjection.to_subagent, unknown)
         import_extra("deepagents", "deepagents")
         if not isinstance(name, str) or not name.strip():
             raise ConfigurationError('A subagent needs a name, such as to_subagent(name="researcher").')
@@ -154,9 +166,8 @@ class AgentInjection:
         middleware: list[Middleware] = [self._router]
         policy = self.tools
         if self.prompt is not None and isinstance(self.prompt.source, str):
-            kwargs["system_prompt"] = (
-                self.prompt.source
-            )  # It comes before a harness's text, and needs no hook.
+            # Fixed text needs no hook, and a harness puts it before its own.
+            kwargs["system_prompt"] = self.prompt.source
         elif self.prompt is not None:
             middleware.append(DynamicPromptMiddleware(self.prompt))
         if tools := self._handed_tools():
@@ -180,6 +191,25 @@ class _StateSchema(Middleware):
 
     def __init__(self, schema: Any) -> None:
         self.state_schema = schema
+
+
+def _told_of_denials(spec: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Give a subagent an empty policy, so that it is not offered the tools that it could not run."""
+    middleware = spec.get("middleware", ())
+    if not takes_own_middleware(spec) or any(isinstance(one, ToolPolicyMiddleware) for one in middleware):
+        return spec
+    return {**spec, "middleware": [ToolPolicyMiddleware(ToolPolicy()), *middleware]}
+
+
+def _policy_for(tools: ToolPolicy | Sequence[ToolOrName] | None) -> ToolPolicy:
+    if isinstance(tools, ToolPolicy):
+        return tools
+    policy = ToolPolicy(tools=tools, selection="all")
+    if any(isinstance(tool, str) for tool in policy.tools or ()):
+        raise ConfigurationError(
+            "augment: a plain list of tools holds objects. To allow names, pass ToolPolicy(tools=[...])."
+        )
+    return policy
 
 
 def _checked_middleware(middleware: object) -> list[Middleware]:

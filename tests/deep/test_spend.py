@@ -1,0 +1,206 @@
+"""Spend is traced, and limits hold, through every subagent."""
+
+import re
+import threading
+from collections import Counter
+from decimal import Decimal
+
+import pytest
+from deepagents import create_deep_agent
+from langchain.agents.middleware import ToolRetryMiddleware
+from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.tools import tool
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command
+
+from langchain_governor import Budget, BudgetExceededError, ToolPolicy
+from tests.deep.kit import by_role, playing, registry_of, requests_by_role, role_of, sent
+from tests.policies.kit import GO, noting_tools, task, thread
+from tests.support.provider import Reply
+
+pytestmark = pytest.mark.usefixtures("provider_env")
+
+TRIO = ("research", "plain", "general-purpose")
+PLAIN = {"name": "plain", "description": "Helps.", "system_prompt": "Role: plain."}
+
+
+@tool
+def read(reader: str) -> str:
+    """Read a long page."""
+    return f"Read by {reader}. " + "word " * 2_400
+
+
+def test_every_call_of_three_parallel_summarising_subagents_is_under_the_right_agent(provider, mode):
+    registry = registry_of(Budget(usd=50, per="run"), labels=["team"], context_window=20_000)
+    research = playing(registry, "research", "research", cost_labels={"team": "research"})
+    main = playing(registry, "main", tools=[read], cost_labels={"team": "desk"})
+    agent = create_deep_agent(
+        **main.to_deep_agent_kwargs([research.to_subagent("research"), PLAIN]), name="main"
+    )
+    steps, together = Counter(), threading.Barrier(3)
+
+    def respond(request):
+        role = role_of(request)
+        if role == "summariser":
+            return Reply("A summary.")
+        steps[role] += 1
+        if role == "main" and steps[role] == 1:
+            return Reply(tool_calls=[task(name) for name in TRIO])
+        calls = [("read", {"reader": role})] if steps[role] <= 9 else []
+        return Reply("Fine.", tool_calls=calls, gate=together if steps[role] == 1 else None)
+
+    def place_of(request):
+        role = role_of(request)
+        agent = re.search(r"Read by ([\w-]+)", request.text)[1] if role == "summariser" else role
+        return agent, role == "summariser"
+
+    provider.respond = respond
+    mode.invoke(agent, GO)
+
+    billed = Counter()
+    for request in provider.requests:
+        billed[place_of(request)] += request.reply.cost
+    assert set(billed) == {(name, summary) for name in ("main", *TRIO) for summary in (False, True)}
+
+    events = registry.recorder.events()
+    places = Counter((event.labels["agent"], event.path[-1] != event.labels["agent"]) for event in events)
+    assert places == Counter(map(place_of, provider.requests))
+    assert len({event.labels["run"] for event in events}) == 1
+    for event in events:
+        assert event.labels["team"] == ("research" if event.labels["agent"] == "research" else "desk")
+        if event.labels["agent"] == "research":
+            assert (event.runtime_uuid, event.parent_uuid) == (research.uuid, main.uuid)
+        elif event.labels["agent"] == "main":
+            assert (event.runtime_uuid, event.parent_uuid) == (main.uuid, None)
+        else:
+            assert event.parent_uuid == main.uuid != event.runtime_uuid
+
+    tree = registry.recorder.tree(events[0].labels["run"])
+    nodes = dict(tree.walk())
+    assert tree.total.cost_usd == sum(node.own.cost_usd for node in nodes.values()) == provider.bill
+    for name in TRIO:
+        node = nodes["main", name]
+        assert node.own.cost_usd == billed[name, False]
+        assert [child.own.cost_usd for child in node.children] == [billed[name, True]]
+
+
+def test_one_binding_under_two_parents_traces_to_the_right_one(provider, mode):
+    registry = registry_of()
+    shared = playing(registry, "shared", "research")
+    spec = shared.to_subagent("shared")
+    parents = {name: playing(registry, name) for name in ("left", "right")}
+    compiled = [
+        {
+            "name": name,
+            "description": "Leads.",
+            "runnable": create_deep_agent(**parent.to_deep_agent_kwargs([spec])),
+        }
+        for name, parent in parents.items()
+    ]
+    main = playing(registry, "main")
+    provider.respond = by_role(
+        main=[[task("left"), task("right")]], left=[[task("shared")]], right=[[task("shared")]]
+    )
+
+    mode.invoke(create_deep_agent(**main.to_deep_agent_kwargs(compiled), name="main"), GO)
+
+    events = registry.recorder.events()
+    assert Counter((event.path, event.runtime_uuid, event.parent_uuid) for event in events) == {
+        (("main",), main.uuid, None): 2,
+        **{(("main", name), parent.uuid, main.uuid): 2 for name, parent in parents.items()},
+        **{(("main", name, "shared"), shared.uuid, parent.uuid): 1 for name, parent in parents.items()},
+    }
+    for event in events:
+        assert (event.routing.runtime_uuid, event.routing.parent_uuid) == (
+            event.runtime_uuid,
+            event.parent_uuid,
+        )
+
+
+def endless(provider, registry, subagents=("research", "plain", "nested"), checkpointer=None, **options):
+    """Return a deep agent whose subagents, one of them two levels down, call a tool for ever."""
+    tools = noting_tools([], "a")
+    research = playing(registry, "research", "research", tools=tools).to_subagent("research")
+    nested = create_deep_agent(**playing(registry, "nested").to_deep_agent_kwargs([research]))
+    main = playing(registry, "main", tools=ToolPolicy(tools=tools, max_tool_retries=2), **options)
+    specs = [research, PLAIN, {"name": "nested", "description": "Leads.", "runnable": nested}]
+    calls = {"main": [task(name) for name in subagents], "nested": [task("research")]}
+    provider.respond = lambda request: Reply(tool_calls=calls.get(role_of(request), ["a"]), output_tokens=200)
+    return create_deep_agent(**main.to_deep_agent_kwargs(specs), checkpointer=checkpointer)
+
+
+def test_a_run_budget_covers_parallel_and_nested_subagents_together(provider, mode):
+    registry = registry_of(Budget(usd=0.15, per="run"))
+    with pytest.raises(BudgetExceededError):
+        mode.invoke(endless(provider, registry), GO)
+    assert set(requests_by_role(provider)) == {"main", "research", "plain", "nested"}
+    assert Decimal("0.10") < provider.bill <= Decimal("0.15")
+    assert registry.summary().cost_usd == provider.bill
+
+
+def test_subagents_with_no_output_cap_still_run_in_parallel_under_a_small_budget(provider, mode):
+    registry = registry_of(Budget(usd=0.50, per="run"), max_tokens=None)
+    subagents = [playing(registry, "helper", "research").to_subagent(name) for name in "xyz"]
+    together = threading.Barrier(3)
+    provider.script(
+        Reply(tool_calls=[task(name) for name in "xyz"]), *[Reply("Fine.", gate=together)] * 3, "Done."
+    )
+    mode.invoke(create_deep_agent(**playing(registry, "main").to_deep_agent_kwargs(subagents)), GO)
+    assert provider.peak == 3
+
+
+@pytest.mark.parametrize("subagent", [*TRIO, "nested"])
+@pytest.mark.parametrize("exit_behavior", ["error", "end", "interrupt"])
+def test_a_stop_in_a_subagent_ends_the_run_as_the_parent_says(provider, mode, exit_behavior, subagent):
+    registry = registry_of(Budget(calls=4, per="run"))
+    options = {
+        "exit_behavior": exit_behavior,
+        "max_grant": 5,
+        "middleware": [ToolRetryMiddleware(initial_delay=0)],
+    }
+    agent = endless(provider, registry, [subagent], InMemorySaver(), **options)
+
+    if exit_behavior == "error":
+        with pytest.raises(BudgetExceededError):
+            mode.invoke(agent, GO, thread())
+    else:
+        state = mode.invoke(agent, GO, thread())
+
+    assert (len(provider.requests), requests_by_role(provider)["main"]) == (4, 1)
+    assert len(registry.recorder.events()) == 5  # One refusal: nothing was tried again.
+    if exit_behavior == "end":
+        assert [type(message) for message in state["messages"][1:]] == [AIMessage, ToolMessage, AIMessage]
+        assert state["stop_reason"] == "budget_exceeded"
+    elif exit_behavior == "interrupt":
+        assert state["__interrupt__"][0].value["limit"] == 4
+        state = mode.invoke(agent, Command(resume={"grant": 2}), thread())
+        assert (len(provider.requests), requests_by_role(provider)["main"]) == (6, 1)
+        assert len({event.labels["run"] for event in registry.recorder.events()}) == 1
+
+
+def test_fifty_concurrent_runs_mix_neither_labels_nor_run_budgets(provider, mode):
+    registry = registry_of(Budget(calls=3, per="run"))
+    research = playing(registry, "research", "research", tools=noting_tools([], "a")).to_subagent("research")
+    main = playing(registry, "main", exit_behavior="end")
+    agent = create_deep_agent(**main.to_deep_agent_kwargs([research]), name="main")
+
+    def respond(request):  # The count of output tokens says whose request it was.
+        user = int(re.search(r"User (\d+)", request.text)[1])
+        calls = [task("research", f"User {user}")] if role_of(request) == "main" else ["a"]
+        return Reply(tool_calls=calls, output_tokens=user)
+
+    provider.respond = respond
+    users = range(1, 51)
+    states = mode.together(agent, [({"messages": f"User {n}"}, {"metadata": {"user": n}}) for n in users])
+
+    assert [state["stop_reason"] for state in states] == ["budget_exceeded"] * 50
+    events = sent(registry.recorder)
+    assert Counter((e.labels["user"], e.output_tokens, e.labels["agent"]) for e in events) == {
+        (str(n), n, name): calls for n in users for name, calls in (("main", 1), ("research", 2))
+    }
+    assert (
+        len({e.labels["run"] for e in events})
+        == len({(e.labels["run"], e.labels["user"]) for e in events})
+        == 50
+    )
+    assert registry.summary().cost_usd == provider.bill
