@@ -27,7 +27,6 @@ _CALLS = frozenset({"tool_use", "tool_call", "function_call", "custom_tool_call"
 _UNSENT = frozenset({"type", "id", "index", "status", "signature", "extras", "tool_use_id", "call_id"})
 # Encrypted text is base64 of the original: 4/3 characters a byte, at about four bytes a token.
 _SEALED_CHARACTERS = 5
-_MAX_DEPTH = 32
 
 
 def read_message(message: BaseMessage) -> Parts:
@@ -41,7 +40,7 @@ def read_message(message: BaseMessage) -> Parts:
     if type(content) is str:
         parts.texts.append(content)
     else:
-        _read(content, parts, bool(parts.calls), 0)
+        _read(content, parts, bool(parts.calls))
     if fields["name"] and parts.role != "tool":
         parts.texts.append(f":{fields['name']}")
     if parts.role == "assistant":
@@ -55,7 +54,7 @@ def read_message(message: BaseMessage) -> Parts:
 def read_content(content: object) -> Parts:
     """Return the parts of a tool result's content."""
     parts = Parts("tool")
-    _read(content, parts, False, 0)
+    _read(content, parts, False)
     return parts
 
 
@@ -129,26 +128,26 @@ def _add_call(parts: Parts, name: object, arguments: object) -> None:
     parts.calls += ((str(name), arguments if isinstance(arguments, dict) else {"": arguments}),)
 
 
-def _read(value: object, parts: Parts, has_calls: bool, depth: int) -> None:
-    if depth > _MAX_DEPTH or value is None:
+def _read(value: object, parts: Parts, has_calls: bool) -> None:
+    if value is None:
         return
     if isinstance(value, dict):
-        _read_block(value, parts, has_calls, depth + 1)
+        _read_block(value, parts, has_calls)
     elif isinstance(value, list | tuple):
         for item in value:
-            _read(item, parts, has_calls, depth + 1)
+            _read(item, parts, has_calls)
     else:
         parts.texts.append(str(value))
 
 
-def _read_block(block: dict[str, Any], parts: Parts, has_calls: bool, depth: int) -> None:
+def _read_block(block: dict[str, Any], parts: Parts, has_calls: bool) -> None:
     kind = str(block.get("type"))
     parts.cache_write = longer_lived(parts.cache_write, cache_marker(block))
     if kind in _TEXTS:
         parts.texts.append(str(block.get("text") or ""))
     elif kind in _THOUGHTS:
         inner = Parts("assistant")
-        _read([block.get(key) for key in (kind, "summary", "content")], inner, False, depth)
+        _read([block.get(key) for key in (kind, "summary", "content")], inner, False)
         parts.thoughts += ("".join(inner.texts),)
     elif kind in _CALLS:
         if not has_calls:
@@ -156,7 +155,7 @@ def _read_block(block: dict[str, Any], parts: Parts, has_calls: bool, depth: int
                 parts, block.get("name"), block.get("input") or block.get("args") or block.get("arguments")
             )
     elif kind == "image_generation_call":
-        _read({"type": "image", "base64": block.get("result")}, parts, False, depth)
+        _read({"type": "image", "base64": block.get("result")}, parts, False)
     elif (attachment := read_attachment(block)) is not None:
         if isinstance(attachment, str):
             parts.texts.append(attachment)
@@ -167,10 +166,10 @@ def _read_block(block: dict[str, Any], parts: Parts, has_calls: bool, depth: int
     else:
         if kind == "tool_result" and parts.role == "user":
             parts.role = "tool"
-        _read_fields(block, parts, depth)
+        _read_fields(block, parts)
 
 
-def _read_fields(block: dict[str, Any], parts: Parts, depth: int) -> None:
+def _read_fields(block: dict[str, Any], parts: Parts) -> None:
     """Read a block of an unknown kind for whatever text and attachments it has inside."""
     for key, value in block.items():
         if str(key).startswith("encrypted_"):
@@ -178,4 +177,4 @@ def _read_fields(block: dict[str, Any], parts: Parts, depth: int) -> None:
         elif key not in _UNSENT and key != "cache_control":
             if key not in ("content", "value", "text"):
                 parts.texts.append(f"{key}:")
-            _read(value, parts, False, depth)
+            _read(value, parts, False)

@@ -13,7 +13,6 @@ from langchain_governor.context.weights import (
     CLAUDE_PREAMBLES,
     FITTED,
     UNKNOWN_CLAUDE_PREAMBLE,
-    Layers,
 )
 from langchain_governor.models.target import Target
 
@@ -41,7 +40,7 @@ class Framing:
         forced: More preamble, when the model must call a tool.
         shared_system: When the preamble joins a system prompt, and so needs no message of its own.
         tool: For each tool.
-        field: For each property or item in a tool's schema.
+        keyword: For each keyword in a tool's schema, such as `type`.
         call: For each tool call.
         argument: For each argument of a call.
         parallel: For each message with several calls.
@@ -55,7 +54,7 @@ class Framing:
     forced: float = 0
     shared_system: float = 0
     tool: float = 0
-    field: float = 0
+    keyword: float = 0
     call: float = 0
     argument: float = 0
     parallel: float = 0
@@ -87,12 +86,12 @@ class Family:
     keeps_thoughts: bool = False
     binds_thoughts: bool = False
 
-    def weights(self, fitted: Layers = FITTED) -> tuple[Framing, tuple[tuple[str, float], ...]]:
+    def weights(self) -> tuple[Framing, tuple[tuple[str, float], ...]]:
         """Return the framing, and the weights of the tokenizer's traits."""
         total: Counter[str] = Counter()
         for part in (
             self.published,
-            *(table.get(name) for name in self.layers for table in (fitted, ASSUMED)),
+            *(table.get(name) for name in self.layers for table in (FITTED, ASSUMED)),
         ):
             total.update(part)
         framing = Framing(**{f.name: total.pop(f.name) for f in fields(Framing) if f.name in total})
@@ -135,7 +134,10 @@ def _claude(name: str) -> Family:
     free, forced = known[-1] if known else UNKNOWN_CLAUDE_PREAMBLE
     recent = version >= (4, 7)
     return Family(
-        layers=("claude", "claude from 4.7" if recent else "claude to 4.6"),
+        layers=(
+            "claude",
+            "claude from 4.7" if recent else "claude 4.6" if version == (4, 6) else "claude to 4.5",
+        ),
         published={"tools": free, "forced": forced - free},
         style=schemas.CLAUDE,
         rates=media.claude_rates(high_resolution=recent),
@@ -165,6 +167,8 @@ def _openai(name: str, target: Target) -> Family:
         )
     if target.responses_api:
         layers.append("openai responses")
+    if target.pro:
+        layers.append("openai pro")
     return Family(
         layers=tuple(layers),
         style=schemas.TYPESCRIPT,

@@ -82,8 +82,8 @@ class Meter:
 
     def function(self, function: Function) -> tuple[float, int]:
         """Return the tokens of a tool's declaration, and a digest of it."""
-        text, fields = self.family.style.declare(function)
-        return self.framing.tool + self.framing.field * fields + self.text(text), hash(text)
+        text, keywords = self.family.style.declare(function)
+        return self.framing.tool + self.framing.keyword * keywords + self.text(text), hash(text)
 
 
 _tokenizer = lru_cache(maxsize=64)(Tokenizer)

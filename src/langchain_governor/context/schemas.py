@@ -12,6 +12,7 @@ _STRUCTURE = {
     "type", "properties", "required", "items", "anyOf", "oneOf", "allOf", "enum", "const", "description",
     "title", "default", "examples", "additionalProperties", "$defs", "definitions", "$ref", "$schema",
 }  # fmt: skip
+_UNWRITTEN = {"additionalProperties", "$defs", "definitions", "$ref", "$schema"}
 
 
 class Function(NamedTuple):
@@ -26,7 +27,7 @@ class Style(NamedTuple):
     """One provider's way of writing tools.
 
     Attributes:
-        declare: Gives a declaration's text and its number of fields.
+        declare: Gives a declaration's text and its number of schema keywords.
         call: Gives the text of a call, from its name and arguments.
     """
 
@@ -65,7 +66,7 @@ class _Walk:
 
     def __init__(self, root: Mapping[str, Any]) -> None:
         self._definitions = _mapping(root.get("$defs") or root.get("definitions"))
-        self.fields = 0
+        self.fields = self.keywords = 0
         self.endless = False
 
     def enter(self, node: object, path: tuple[object, ...]) -> tuple[Mapping[str, Any], tuple[object, ...]]:
@@ -95,7 +96,9 @@ class _Walk:
             lines = [
                 self._property(name, name in required, inner, path) for name, inner in properties.items()
             ]
-            return "{\n" + "".join(lines) + "}"
+            if any("//" in line for line in lines):
+                return "{\n" + "".join(lines) + "}"
+            return "{ " + ", ".join(line.removesuffix(",\n") for line in lines) + " }"
         kinds = [str(kind).lower() for kind in _list(schema.get("type")) or [schema.get("type")]]
         return " | ".join(
             f"{self.typescript(schema.get('items'), path)}[]"
@@ -112,6 +115,7 @@ class _Walk:
 
     def words(self, node: object, path: tuple[object, ...] = ()) -> Iterator[str]:
         schema, path = self.enter(node, path)
+        self.keywords += len(schema.keys() - _UNWRITTEN)
         yield str(schema.get("description") or "")
         yield from map(to_json, _list(schema.get("enum")))
         yield from _constraints(schema)
@@ -146,7 +150,7 @@ def _as_words(function: Function) -> tuple[str, int]:
     words = [function.name, function.description, *walk.words(function.parameters)]
     if walk.endless:
         words.append(to_json(function.parameters))
-    return " ".join(filter(None, words)), walk.fields - 1
+    return " ".join(filter(None, words)), max(0, walk.keywords - 2)  # Every tool has `type` and `properties`.
 
 
 def _call_as_json(name: str, arguments: Mapping[str, Any]) -> str:

@@ -26,11 +26,11 @@ def _matches(pattern: str) -> Callable[[str], float]:
 
 # Where other tokenizers spend more tokens than OpenAI's does.
 TRAITS: dict[str, Callable[[str], float]] = {
-    "symbol": _matches(r"[!-/:-@\[-`{-~](?=[!-~])"),  # OpenAI's joins a symbol to what follows it.
-    "line": _matches(r"(?<=[!-/:-@\[-`{-~])\n|\n(?=[ \t])"),  # And a line break to a symbol.
+    "joined": _matches(r"(?<=\w)[!-&(-/:-@\[-`{-~][A-Za-z]"),  # OpenAI's has one token for `_id` or `.get`.
+    "symbol": _matches(r"[!-/:-@\[-`{-~]{2}"),  # And for runs of symbols.
+    "line": _matches(r"(?<=[!-/:-@\[-`{-~])\n|\n(?=[ \t])"),  # And a symbol with its line break.
     "digit": _matches(r"[0-9](?=[0-9])"),  # And digits in threes.
     "long_word": _matches(r"[A-Za-z]{7}"),  # A smaller vocabulary splits long words,
-    "capital": _matches(r"[A-Z]"),  # and names,
     "non_ascii": non_ascii_tokens,  # and other scripts,
     "extra_byte": lambda text: len(text.encode(errors="replace")) - len(text),  # perhaps into bytes.
 }

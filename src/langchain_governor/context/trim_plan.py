@@ -79,25 +79,38 @@ def plan_trim(roles: Sequence[Role], sizes: Sequence[float], pinned: Collection[
         return 0.0 if asked is None else costs[asked]
 
     allowances: dict[int, float] = {}
-    cut, fixed, tail = 0, 0.0, 0.0
-    for turn, (start, end) in enumerate(turns):
+
+    def shorten(turn: int, free: float) -> float:
+        """Shorten a turn's results, and return the tokens saved. Among pinned messages, any is a result."""
+        start, end = turns[turn]
+        results = {
+            index: allowances.get(index, sizes[index])
+            for index in range(start, end)
+            if roles[index] == "tool" or (pinned and end - start == 1)
+        }
+        shares = _share(results, (free - costs[turn] + sum(results.values())) * _SHORTENED)
+        allowances.update(shares)
+        saved = sum(results[index] - share for index, share in shares.items())
+        costs[turn] -= saved
+        return saved
+
+    cut, latest, fixed, tail = 0, 0, 0.0, 0.0
+    for turn, start in enumerate(starts):
         if stays[turn]:
             fixed += costs[turn]
         else:
             tail += costs[turn]
-        if fixed + tail + question_cost(cut) <= room:
+            latest = turn
+        if fixed + tail + question_cost(cut) <= room or latest < cut or stays[latest]:
             continue
-        keep = _KEEP
-        free = room - fixed - question_cost(turn)
-        if costs[turn] > free and not stays[turn]:
-            results = {index: sizes[index] for index in range(start, end) if roles[index] == "tool"}
-            shares = _share(results, (free - costs[turn] + sum(results.values())) * _SHORTENED)
-            saved = sum(sizes[index] - share for index, share in shares.items())
-            allowances.update(shares)
-            costs[turn] -= saved
-            tail -= saved
+        keep, last_cut = _KEEP, latest
+        free = room - fixed - question_cost(latest)
+        if costs[latest] > free:
+            tail -= shorten(latest, free)
             keep = _KEEP_BESIDE_SHORTENED
-        while cut < turn and tail + question_cost(cut) > (room - fixed) * keep:
+            if costs[latest] > free and roles[start] != "system":
+                last_cut = turn
+        while cut < last_cut and tail + question_cost(cut) > (room - fixed) * keep:
             tail -= 0 if stays[cut] else costs[cut]
             cut += 1
 

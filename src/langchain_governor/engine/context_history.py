@@ -4,7 +4,6 @@ Messages are compared by value with a copy taken when they were counted. A histo
 checkpointer is therefore recognised, and one that was edited in place is counted again from the edit.
 """
 
-import reprlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,7 +14,6 @@ from langchain_governor.context.cache import RecentCache
 from langchain_governor.context.meter import CacheWrite, Meter, Parts, longer_lived
 
 _ENTRY_BYTES = 400
-_MAX_DEPTH = 64
 
 _histories: RecentCache[list["Entry"]] = RecentCache(48 * 1024 * 1024)
 
@@ -28,17 +26,21 @@ class Copier:
     def __init__(self) -> None:
         self.size = _ENTRY_BYTES
 
-    def copy(self, value: Any, depth: int = 0) -> Any:
+    def copy(self, value: Any) -> Any:
         """Return a copy that stays as it is when `value` is edited."""
+        try:
+            return self._copy(value)
+        except RecursionError:
+            return object()  # Equal to nothing, so the value is always counted again.
+
+    def _copy(self, value: Any) -> Any:
         if isinstance(value, str | bytes):
             self.size += len(value)
         elif isinstance(value, dict | list):
-            if depth > _MAX_DEPTH:
-                return object()  # Equal to nothing, so the value is always counted again.
             self.size += 64 * len(value)
             if isinstance(value, list):
-                return [self.copy(item, depth + 1) for item in value]
-            return {key: self.copy(item, depth + 1) for key, item in value.items()}
+                return [self._copy(item) for item in value]
+            return {key: self._copy(item) for key, item in value.items()}
         return value
 
 
@@ -80,7 +82,7 @@ class Entry:
             AttributeError,
             RecursionError,
         ):  # No provider takes this, but its package says so.
-            parts = Parts("user", [reprlib.repr(fields)], sealed=copier.size // 4)
+            parts = Parts("user", sealed=copier.size // 4)
             tokens, digest = meter.message(parts)
         thoughts = meter.thoughts(parts) if parts.thoughts and family.sends_thoughts else 0.0
         self.role, self.hosted, self.own = parts.role, parts.hosted, tokens + thoughts

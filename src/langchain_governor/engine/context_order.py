@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
+from itertools import takewhile
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
@@ -63,12 +64,12 @@ class Place:
         self.summariser = next(filter(summarises_on_overflow, wrappers[:at]), None)
         self.suspects: list[str] = []
         self._guard_name: str = guard.name
-        self._harness_adds = any(map(is_harness, inner))
-        for wrapper in inner:
+        # Deep Agents adds to the prompt inside all of the user's middleware, and no order changes that.
+        for wrapper in takewhile(lambda wrapper: not (self.summariser and is_harness(wrapper)), inner):
             ours = next((cls.__name__ for cls in type(wrapper).__mro__ if _is_ours(cls)), None)
-            if ours is None and not is_harness(wrapper):
+            if ours is None:
                 self.suspects.append(wrapper.name)
-            elif ours and (change := _CHANGES[ours]):
+            elif change := _CHANGES[ours]:
                 self._warn(wrapper.name, change)
 
     @contextmanager
@@ -96,7 +97,7 @@ class Place:
         name = metadata.get("ls_model_name")
         if name and str(name).removeprefix("models/") != prompt.target.name:
             return "the model"
-        if self._harness_adds:
+        if self.summariser:
             return None
         before = count_request(prompt.target, left, system=prompt.system).local
         if abs(count_request(prompt.target, arrived).local - before) > before // 100:

@@ -55,7 +55,7 @@ def snapshot(
     """
     reject_unknown(snapshot, unknown)
     budget = ContextBudget(reserve_output_tokens=reserve_output_tokens or 0, counter=counter)
-    history = _read_messages(messages)
+    history = read_messages(messages)
     if blocks := [_read_file(file) for file in _as_list(files)]:
         history.append(HumanMessage(list(blocks)))
     if counter is None:
@@ -94,7 +94,8 @@ def _as_list(value: Any) -> list[Any]:
     return list(value) if isinstance(value, Iterable) and not single else [value]
 
 
-def _read_messages(messages: Any) -> list[BaseMessage]:
+def read_messages(messages: Any) -> list[BaseMessage]:
+    """Return a string, a prompt value, or messages in any form, as a new list of messages."""
     if isinstance(messages, PromptValue):
         return list(messages.to_messages())
     try:

@@ -1,5 +1,6 @@
 """Counts a request's tools and response format, each only once while it stays the same."""
 
+import reprlib
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -58,7 +59,7 @@ def _recall(meter: Meter, item: object, read: Callable[[Meter, Any], Declared]) 
             return known[1]
         declared = read(meter, item)
     except Exception:  # The model's own package will say what is wrong with it, if anything is.
-        text = to_json(item)
+        text = reprlib.repr(item)
         declared = Declared(meter.text(text), hash(text))
     copier = Copier()
     _declared.put(key, (copier.copy(source), declared), copier.size + _DECLARATION_BYTES)
