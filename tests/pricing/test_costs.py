@@ -79,7 +79,7 @@ def test_the_tier_that_served_the_call_sets_its_price(call, tier, cost):
 
 def test_a_tier_that_is_not_reported_is_the_one_asked_for(call):
     reply = Reply("OK", input_tokens=10_000, output_tokens=1000)
-    assert call("gemini", reply, service_tier="flex").cost_usd == Decimal("0.0225")
+    assert call("openai", reply, service_tier="flex").cost_usd == Decimal("0.0225")
 
 
 def test_the_priority_tiers_renamed_details(call):
@@ -194,6 +194,13 @@ def test_a_count_that_cannot_include_its_cached_tokens_is_added_to_them(call):
     }
     event = call("openai", chat(usage))
     assert (event.input_tokens, event.cost_usd) == (17_903, Decimal("0.0071031"))
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_reasoning_that_a_server_counts_beside_the_output_is_added(call, provider, stream):
+    reply = Reply("OK", input_tokens=1000, output_tokens=100, reasoning_tokens=40)
+    event = call("openai", reply, stream=stream, base_url=f"{provider.url}/xai/v1")
+    assert (event.output_tokens, event.cost_usd) == (100, provider.bill)
 
 
 def test_a_usage_block_of_zeros_is_no_usage(call):

@@ -3,8 +3,10 @@ import pickle
 import pytest
 from langchain_core.caches import InMemoryCache
 
-from langchain_governor import ChatModelProfile, ConfigurationError
+from langchain_governor import LLM, ChatModelProfile, ConfigurationError
 from langchain_governor._upstream.providers import profile_target, profile_window
+from langchain_governor._upstream.targets import target_of
+from langchain_governor._upstream.windows import window_of
 from langchain_governor.models.target import Target
 
 KEY = "sk-Planted0123456789abcdefghij"
@@ -100,3 +102,24 @@ def test_the_target_needs_no_key():
 )
 def test_the_window_needs_no_key(fields, window):
     assert profile_window(ChatModelProfile(**fields)) == window
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"model": "openai:gpt-5"},
+        {"model": "openai:gpt-5-pro"},
+        {"model": "openai:gpt-5.6-sol", "model_kwargs": {"reasoning": {"mode": "pro"}}},
+        {"model": "openai:gpt-5.4", "reasoning": "none"},
+        {"model": "anthropic:claude-opus-4-8", "reasoning": "low", "model_kwargs": {"speed": "fast"}},
+        {"model": "google:gemini-2.5-flash", "reasoning": "low"},
+        {"model": "google:gemini-3.5-flash", "reasoning": "low"},
+        {"model": "xai:grok-4.3", "reasoning": "low"},
+        {"model": "openai-compatible:gpt-4o", "base_url": "http://localhost:1"},
+        {"model": "openai-codex:gpt-5.4"},
+    ],
+)
+def test_a_profile_describes_the_model_that_it_builds(fields):
+    profile = ChatModelProfile(**fields)
+    model = LLM(profile, api_key=lambda: "key").runnable
+    assert (profile_target(profile), profile_window(profile)) == (target_of(model), window_of(model))

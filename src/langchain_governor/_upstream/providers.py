@@ -15,6 +15,7 @@ from langchain_governor._upstream.providers_cache import scoped_cache
 from langchain_governor._upstream.providers_direct import DIRECT, build_direct
 from langchain_governor._upstream.providers_other import build_other
 from langchain_governor._upstream.providers_reasoning import fit_reasoning, reasoning_keywords
+from langchain_governor._upstream.targets import shape_of_call
 from langchain_governor.errors import ConfigurationError, GovernorError
 from langchain_governor.models import catalog
 from langchain_governor.models.ids import CODEX, COMPATIBLE
@@ -85,20 +86,16 @@ def build_model(
 def profile_target(profile: ChatModelProfile) -> Target:
     """Return what counting and pricing need to know of a profile, with no key and no client."""
     keywords = _keywords(profile, sdk_retries=True)
-    thinking = keywords.get("thinking", {"type": "disabled"}) != {"type": "disabled"}
-    return Target(
-        profile.provider,
-        profile.name,
-        responses_api=profile.provider == CODEX or bool(keywords.get("use_responses_api")),
-        thinking=thinking or profile.reasoning not in (None, "none"),
-        tier=keywords.get("speed") or keywords.get("service_tier"),
-    )
+    reported = "openai" if profile.provider in (COMPATIBLE, CODEX) else profile.provider
+    fields = {"use_responses_api": True} if profile.provider == CODEX else keywords
+    target = shape_of_call(keywords, {"ls_provider": reported}, fields).target
+    return target._replace(provider=profile.provider)
 
 
 def profile_window(profile: ChatModelProfile) -> int | None:
-    """Return a profile's context window, with no key: its own, the catalog's or its package's."""
+    """Return a profile's context window, with no key: its own, its package's or the catalog's."""
     target = Target(profile.provider, profile.name)
-    return profile.context_window or catalog.context_window(target) or _packaged_window(target)
+    return profile.context_window or _packaged_window(target) or catalog.context_window(target)
 
 
 @lru_cache(maxsize=1024)

@@ -172,7 +172,8 @@ def _recount(merged: UsageMetadata, chunks: Sequence[ChatGenerationChunk], provi
         counts for chunk in reversed(chunks) if (counts := getattr(chunk.message, "usage_metadata", None))
     )
     if provider in ("openai", "xai"):  # Some compatible servers put the running total in every chunk.
-        return next(parts, merged)
+        last = next(parts, merged)
+        return last if last["input_tokens"] else merged
     if provider == "google_genai":  # A v3 stream keeps only the last chunk's cache reads and reasoning.
         added = list(parts)
         reads = sum(part.get("input_token_details", {}).get("cache_read", 0) for part in added)

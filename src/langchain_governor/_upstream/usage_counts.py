@@ -54,7 +54,7 @@ def from_metadata(counts: Mapping[str, Any]) -> TokenUsage | None:
             usage.reasoning_tokens = tokens
         elif key == "audio":
             usage.output_audio_tokens = tokens
-    return usage
+    return _with_reasoning(usage, counts) if usage.reasoning_tokens else usage
 
 
 def from_raw(raw: Mapping[str, Any]) -> TokenUsage | None:
@@ -74,7 +74,15 @@ def from_raw(raw: Mapping[str, Any]) -> TokenUsage | None:
         input_audio_tokens=_count(given_parts, "audio_tokens"),
         output_audio_tokens=_count(made_parts, "audio_tokens"),
     )
-    return usage if usage.input_tokens or usage.output_tokens else None
+    return _with_reasoning(usage, raw) if usage.input_tokens or usage.output_tokens else None
+
+
+def _with_reasoning(usage: TokenUsage, counts: Mapping[str, Any]) -> TokenUsage:
+    """Add reasoning to an output count that leaves it out, as xAI's does when `ChatOpenAI` reads it."""
+    beside = _count(counts, "total_tokens") - usage.input_tokens - usage.output_tokens
+    if usage.reasoning_tokens == beside or usage.reasoning_tokens > usage.output_tokens:
+        usage.output_tokens += usage.reasoning_tokens
+    return usage
 
 
 def add_raw_details(raw: Mapping[str, Any], served_model: str | None, usage: TokenUsage) -> None:
@@ -100,7 +108,7 @@ def add_raw_details(raw: Mapping[str, Any], served_model: str | None, usage: Tok
 
 
 def reconcile(usage: TokenUsage) -> None:
-    """Make the parts fit within their totals, which some gateways' figures do not."""
+    """Make the cached tokens fit within the input, which some gateways' figures do not."""
     cached = usage.cache_read_tokens + usage.cache_write_tokens
     if cached > usage.input_tokens:
         if usage.reported_usd is None:  # The count cannot include them, so it was of fresh input alone.
@@ -108,8 +116,6 @@ def reconcile(usage: TokenUsage) -> None:
         else:
             usage.cache_read_tokens = min(usage.cache_read_tokens, usage.input_tokens)
             usage.cache_write_tokens = usage.input_tokens - usage.cache_read_tokens
-    if usage.reasoning_tokens > usage.output_tokens:
-        usage.output_tokens += usage.reasoning_tokens
 
 
 def _stated_cost(raw: Mapping[str, Any]) -> Decimal | None:
