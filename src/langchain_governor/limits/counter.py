@@ -1,14 +1,15 @@
 """The state of one bucket of one limit. Every store keeps these, and none computes with them."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from operator import attrgetter
 from typing import NamedTuple
 
 from langchain_governor.limits.rule import Claim
 
 # A rate's log is exact up to this many entries. Beyond, admissions within one such part of the span share
 # an entry with the time of the last, which bounds the log and can only delay a call, by that part at most.
-_LOG_PARTS = 50
+_LOG_PARTS = 30
 
 
 class Turn(NamedTuple):
@@ -48,6 +49,12 @@ class Counter:
     warned: bool = False
     log: list[tuple[float, int]] = field(default_factory=list)
     turn: Turn | None = None
+
+    def copy(self) -> "Counter":
+        """Return a counter that is equal, and shares nothing."""
+        counter = Counter(*_fields(self))
+        counter.log = list(self.log)
+        return counter
 
     def advance(self, claim: Claim, now: float) -> None:
         """Bring the counter up to now: begin a new window, or forget what has left a rate's span."""
@@ -106,3 +113,6 @@ class Counter:
         # In whole minutes, so that a store seldom has to update its index.
         last = max(now, self.log[-1][0]) if self.log else now
         self.expires = (last + span) // 60 * 60 + 60
+
+
+_fields = attrgetter(*(each.name for each in fields(Counter)))

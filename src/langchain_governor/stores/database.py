@@ -40,20 +40,23 @@ class Database(ABC):
     def __repr__(self) -> str:
         return self._shown
 
-    def transact(self, locks: Sequence[str] | None, reads: Sequence[Statement], work: Work) -> int:
+    def transact(
+        self, locks: Sequence[str] | None, reads: Sequence[Statement], work: Work, *, is_hold: bool = False
+    ) -> int:
         """Lock, read, and write what a function makes of the rows, in one transaction.
 
         Args:
             locks: Hex digests. No two transactions that share one run at once. `None` if nothing is written.
             reads: Statements that see everything committed before the locks were granted.
             work: Decides what to write. It may be run again, if nothing was committed.
+            is_hold: Whether what is written need not outlast the machine that the caller runs on.
 
         Returns:
             How many rows the last write changed.
         """
         if not self._checked:
             self._check_schema()
-        return self._transact(locks, reads, work)
+        return self._transact(locks, reads, work, is_hold)
 
     def fetch(self, *reads: Statement) -> tuple[float, list[list[Row]]]:
         """Return the database's time and the rows of some small reads. It makes no other process wait."""
@@ -81,7 +84,9 @@ class Database(ABC):
         """Give back connections. Later use opens them again."""
 
     @abstractmethod
-    def _transact(self, locks: Sequence[str] | None, reads: Sequence[Statement], work: Work) -> int: ...
+    def _transact(
+        self, locks: Sequence[str] | None, reads: Sequence[Statement], work: Work, is_hold: bool = False
+    ) -> int: ...
 
     @abstractmethod
     def _rows(self, sql: str, params: Sequence[Any]) -> Iterator[Row]: ...

@@ -3,7 +3,6 @@
 import threading
 import time
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import replace
 
 from langchain_governor.limits.admission import Admitted, Blocked, Request, admit
 from langchain_governor.limits.counter import Counter
@@ -53,8 +52,7 @@ class MemoryStore:
     def read(self, claims: Sequence[Claim]) -> list[Counter]:
         """Return up-to-date copies of counters."""
         with self._lock:
-            found = [self._counters.get(claim.key) or Counter() for claim in claims]
-            counters = [replace(counter, log=list(counter.log)) for counter in found]
+            counters = [(self._counters.get(claim.key) or Counter()).copy() for claim in claims]
         now = time.time()
         for claim, counter in zip(claims, counters, strict=True):
             counter.advance(claim, now)

@@ -1,11 +1,14 @@
 """Counters and holds as rows of a SQL store."""
 
+import base64
 import json
 import math
+import struct
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from functools import lru_cache
 from hashlib import sha256
+from itertools import starmap
 from typing import Any, NamedTuple
 from uuid import UUID
 
@@ -21,6 +24,7 @@ _STATE = ("opened_us", "amount", "spent", "held", "enclosing", "granted", "warne
 _INDEXED = ("run", "expires_us")
 COUNTER_COLUMNS = ", ".join(("id", *_INDEXED, *_STATE))
 
+_ENTRY = struct.Struct("<dq")
 _UPDATE = f"UPDATE governor_counters SET {', '.join(f'{name} = ?' for name in _STATE)} WHERE id = ?"
 _UPSERT = (
     f"INSERT INTO governor_counters (limit_id, labels, {COUNTER_COLUMNS}) "
@@ -53,6 +57,15 @@ def select_counters(ids: Sequence[str]) -> Statement:
     return f"SELECT {COUNTER_COLUMNS} FROM governor_counters WHERE id IN ({marks(ids)})", ids
 
 
+def _store_log(log: list[tuple[float, int]]) -> str:
+    # Packed, since a busy rate's log is read and written with every call, and JSON takes ten times as long.
+    return base64.b64encode(b"".join(starmap(_ENTRY.pack, log))).decode()
+
+
+def _load_log(text: str) -> list[tuple[float, int]]:
+    return list(_ENTRY.iter_unpack(base64.b64decode(text)))
+
+
 def load_counter(row: Row) -> Counter:
     """Make a counter of `COUNTER_COLUMNS`."""
     _, run, expires, opened, amount, spent, held, enclosing, granted, warned, log, turn = row
@@ -66,7 +79,7 @@ def load_counter(row: Row) -> Counter:
         int(enclosing),
         int(granted),
         bool(warned),
-        json.loads(log) if log else [],
+        _load_log(log) if log else [],
         Turn(*json.loads(turn)) if turn else None,
     )
 
@@ -77,6 +90,7 @@ class Counters:
     def __init__(self, rows: Iterable[Row]) -> None:
         self._rows = {row[0]: row for row in rows}
         self._counters: dict[str, Counter] = {}
+        self._as_read: dict[str, Counter] = {}
 
     def get(self, ids: Iterable[str]) -> list[Counter]:
         """Return some counters. One that has no row is blank."""
@@ -85,12 +99,15 @@ class Counters:
             if (counter := self._counters.get(counter_id)) is None:
                 row = self._rows.get(counter_id)
                 counter = self._counters[counter_id] = load_counter(row) if row else Counter()
+                self._as_read[counter_id] = counter.copy()
             found.append(counter)
         return found
 
     def save(self, counter_id: str, claim: Claim | None) -> list[Statement]:
         """Return the statement that stores a counter, if one is needed. Only a claim can give it a row."""
-        counter = self._counters[counter_id]
+        counter = self._counters.get(counter_id)
+        if counter is None or counter == self._as_read[counter_id]:
+            return []
         indexed = (store_text(counter.run), microseconds(counter.expires))
         state = (
             microseconds(counter.opened),
@@ -100,13 +117,13 @@ class Counters:
             str(counter.enclosing),
             str(counter.granted),
             int(counter.warned),
-            to_json(counter.log) if counter.log else None,
+            _store_log(counter.log) if counter.log else None,
             to_json(counter.turn) if counter.turn else None,
         )
         row = self._rows.get(counter_id)
         if row and row[1:3] == indexed:
-            return [] if row[3:] == state else [(_UPDATE, (*state, counter_id))]
-        if claim is None or counter == Counter():
+            return [(_UPDATE, (*state, counter_id))]
+        if claim is None:
             return []
         bucket = (digest((claim.rule.identity,)), to_json(claim.labels))
         return [(_UPSERT, (*bucket, counter_id, *indexed, *state))]

@@ -97,7 +97,7 @@ class SqlStore:
         locks = list(claims)
         reads = [select_counters(locks), _find(replacing)] if replacing else [select_counters(locks)]
         try:
-            self.database.transact(locks, reads, work)
+            self.database.transact(locks, reads, work, is_hold=True)
         except StoreError as error:
             if not verdicts or not isinstance(verdicts[-1], Ticket):
                 raise
@@ -247,7 +247,6 @@ def _find(ticket: Ticket) -> Statement:
 
 
 def _save(counters: Counters, claims: dict[str, Claim]) -> list[Statement]:
-    counters.get(claims)
     return [write for counter_id, claim in claims.items() for write in counters.save(counter_id, claim)]
 
 

@@ -78,12 +78,14 @@ class SQLite(Database):
         self._readers_lock.release()
         self._lock.release()
 
-    def _transact(self, locks: Sequence[str] | None, reads: Sequence[Statement], work: Work) -> int:
+    def _transact(
+        self, locks: Sequence[str] | None, reads: Sequence[Statement], work: Work, is_hold: bool = False
+    ) -> int:
         began = time.monotonic()
         with self._lock:
             self.raise_if_failed_since(began)
             try:
-                connection = self._begin("BEGIN" if locks is None else "BEGIN IMMEDIATE")
+                connection = self._begin(writes=locks is not None, is_hold=is_hold)
                 execute = connection.execute
                 rows = [execute(*read).fetchall() for read in reads]
                 changed = 0
@@ -102,15 +104,19 @@ class SQLite(Database):
                 self._is_down = False
             return changed
 
-    def _begin(self, begin: str) -> sqlite3.Connection:
+    def _begin(self, *, writes: bool, is_hold: bool) -> sqlite3.Connection:
         """Begin a transaction. SQLite's own waiting backs off so far that a busy neighbour can starve it."""
         began = stalled = time.monotonic()
         progress = None
         while True:
             try:
                 connection = self._connection or self._connect()
-                connection.execute(begin)
-                if begin == "BEGIN":
+                if writes:
+                    # A hold does not wait for the disk: a power cut that loses it also ends its call.
+                    connection.execute(f"PRAGMA synchronous = {'NORMAL' if is_hold else 'FULL'}")
+                    connection.execute("BEGIN IMMEDIATE")
+                else:
+                    connection.execute("BEGIN")
                     self._progress()  # A deferred transaction meets a lock only at its first read.
                 return connection
             except sqlite3.OperationalError as error:
@@ -136,7 +142,6 @@ class SQLite(Database):
         try:
             if not self._read_only:
                 connection.execute("PRAGMA journal_mode = WAL")
-                connection.execute("PRAGMA synchronous = FULL")
         except BaseException:
             connection.close()
             raise
@@ -160,6 +165,8 @@ class SQLite(Database):
                 self._readers[connection] = lock
             try:
                 with lock:
+                    if self._read_only:  # A report may sort on other cores. A worker's are for its calls.
+                        connection.execute("PRAGMA threads = 2")
                     cursor = connection.execute(sql, params)
                 while True:
                     with lock:

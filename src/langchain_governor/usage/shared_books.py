@@ -25,7 +25,7 @@ from langchain_governor.usage.subscribers import Subscribers, logger
 T = TypeVar("T")
 
 _THREADS = 8
-_RETRY_SECONDS = 0.25
+_RETRY_SECONDS = 0.5
 _EXIT_SECONDS = 5.0
 # Beyond this many pending writes, refusals go unrecorded. Charges are never dropped.
 _MOST_PENDING_REFUSALS = 10_000
@@ -105,6 +105,9 @@ class SharedBooks(Books):
             if replacing:
                 self._write_later(replacing, None)
             raise
+        if self._is_down:
+            self._is_down = False
+            self._keeper.wake()
         if replacing:
             self._wake(replacing)
         return verdict
@@ -179,8 +182,16 @@ class SharedBooks(Books):
             self.flush()
             self._forget_runs()
         except StoreError as error:
-            if self._pending:
-                raise StoreError(f"{error} Writes pending, to be retried: {len(self._pending)}.") from None
+            charges = sum(event.status != "refused" for _, event, _ in list(self._pending) if event)
+            if charges:
+                raise StoreError(
+                    f"{error} Calls not yet recorded, and still being retried: {charges}."
+                ) from None
+            with self._flushing:  # Refusals cost nothing, and holds lapse by themselves.
+                self._is_down = False
+                for entry in list(self._pending):
+                    if entry[1] is None or entry[1].status == "refused":
+                        self._pending.remove(entry)
         finally:
             self.store.database.close()
             if self._pending or self.open:  # Calls that are still in flight keep their holds.
@@ -194,8 +205,6 @@ class SharedBooks(Books):
             try:
                 return self.close()
             except StoreError as error:
-                if all(event is None or event.status == "refused" for _, event, _ in list(self._pending)):
-                    return None
                 if time.monotonic() > deadline:
                     return logger.error("The process is exiting with calls unrecorded. %s", error)
                 time.sleep(_RETRY_SECONDS)
