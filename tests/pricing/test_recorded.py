@@ -49,7 +49,7 @@ def misses(provider, rows, send, **model_kwargs):
 
 
 def unexplained(missed):
-    """Leave out the two kinds of miss that docs/pricing.md explains."""
+    """Leave out the two kinds of row whose usage LangChain loses, as docs/pricing.md explains."""
     return [
         row["id"]
         for row in missed

@@ -10,7 +10,7 @@ import httpx2
 import pytest
 import vcr
 
-from langchain_governor import ChatModelProfile, ConfigurationError
+from langchain_governor import LLM, Budget, ChatModelProfile, ConfigurationError, UsageRecorder
 from langchain_governor._upstream.providers import build_model
 from langchain_governor._upstream.usage import read_error
 from tests.support.provider import Provider, Reply
@@ -189,6 +189,16 @@ def test_the_codex_envelope(provider, build, mode):
     ]
     assert request.body == {"model": "gpt-5.4", "stream": True, "store": False}
     assert reply.usage_metadata["output_tokens"] == 1
+
+
+def test_codex_counts_tokens_and_has_no_price(provider, mode):
+    recorder = UsageRecorder(limits=[Budget(tokens=10_000)])
+    profile = ChatModelProfile(model="openai-codex:gpt-5.4", base_url=f"{provider.url}/v1")
+    provider.script(Reply("OK", input_tokens=10, output_tokens=3))
+    mode.invoke(LLM(profile, recorder=recorder, api_key=lambda: token("mine")), "Hi")
+    (event,) = recorder.events()
+    assert (event.provider, event.output_tokens, event.cost_usd) == ("openai-codex", 3, None)
+    assert (provider.requests[0].cap, recorder.status()[0].spent) == (None, 13)
 
 
 def test_codex_never_takes_the_api_key(build):
