@@ -23,13 +23,3 @@ def cli(capsys, monkeypatch, tmp_path):
         return Result(main([str(argument) for argument in arguments]), *capsys.readouterr())
 
     return run
-
-
-@pytest.fixture(params=["sqlite", "postgresql"])
-def url(request, tmp_path):
-    """Where a store can be made."""
-    return (
-        f"sqlite:///{tmp_path}/usage.db"
-        if request.param == "sqlite"
-        else request.getfixturevalue("postgres_url")
-    )

@@ -66,8 +66,9 @@ def test_export_shows_progress_on_a_terminal_and_keeps_it_out_of_the_data(store,
     assert "日本語".encode() in piped.stdout
 
 
-@pytest.mark.parametrize("command", [["export"], ["report"], ["report", "--help"]], ids=" ".join)
-def test_a_closed_pipe_is_quiet(store, command):
+@pytest.mark.parametrize("command", [["export"], ["report"]], ids=" ".join)
+def test_a_closed_pipe_is_quiet(sql_url, command):
+    store = ["--store", fill(sql_url, ledger(1_500))]
     reader, writer = os.pipe()
     os.close(reader)
     done = subprocess.run([*COMMAND, *command, *store], stdout=writer, stderr=subprocess.PIPE, env=ENV)

@@ -188,6 +188,12 @@ def test_a_label_that_resembles_another_is_no_mistake_once_an_event_has_it(holdi
     assert list(holding([event(labels={"users": "3"})]).breakdown("users")) == ["3"]
 
 
+def test_a_label_may_share_its_name_with_a_parameter(holding):
+    recorder = holding([event(labels={"label": "a", "self": "b", "user": "c"}), event(labels={"user": "d"})])
+    assert list(recorder.breakdown("user", label="a", self="b")) == ["c"]
+    assert list(recorder.breakdown(label="user")) == ["c", "d"]
+
+
 def test_any_text_is_a_label_of_its_own(holding):
     names = ["user", "org", 'a"b\\.c[0] é%?\x00']
     events = [event(labels=dict.fromkeys(names, text), path=(text,), error=text) for text in AWKWARD]

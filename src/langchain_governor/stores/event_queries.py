@@ -109,10 +109,18 @@ class EventQueries:
     def summarize(self, selection: Selection, by: Sequence[Grouping] = ()) -> Groups:
         """Return a summary for each combination of values, from one statement."""
         params: list[Any] = []
-        columns = ", ".join([*(self._expression(grouping, params) for grouping in by), _SUMS])
-        sql = f"SELECT {columns} FROM {TABLE} {self._where(selection, params)}"
+        keys = [f"key_{number}" for number in range(len(by))]
+        named = (
+            f", {self._expression(grouping, params)} AS {key}" for grouping, key in zip(by, keys, strict=True)
+        )
+        events = f"SELECT *{''.join(named)} FROM {TABLE} {self._where(selection, params)}"
+        if not self._sqlite and any(isinstance(grouping, timedelta) for grouping in by):
+            events += (
+                " OFFSET 0"  # Or PostgreSQL expects as many periods as times, and sorts the whole table.
+            )
+        sql = f"SELECT {', '.join([*keys, _SUMS])} FROM ({events}) AS events"
         if by:
-            sql += f" GROUP BY {', '.join(str(number + 1) for number in range(len(by)))}"
+            sql += f" GROUP BY {', '.join(keys)}"
         return {
             tuple(map(_load_value, by, row)): _summary(row[len(by) :])
             for row in self._database.rows(sql, params)
@@ -160,7 +168,7 @@ class EventQueries:
         run = "+label_run" if self._sqlite else "label_run"
         sql = (
             f"SELECT {run} FROM {TABLE} {self._where(selection, params, f'{run} IS NOT NULL')} "
-            "GROUP BY 1 ORDER BY COALESCE(SUM(cost_micros), 0) DESC, 1 LIMIT ?"
+            "GROUP BY 1 ORDER BY COALESCE(SUM(CAST(cost_micros AS DOUBLE PRECISION)), 0) DESC, 1 LIMIT ?"
         )
         return [load_text(run) for (run,) in self._database.rows(sql, [*params, limit])]
 

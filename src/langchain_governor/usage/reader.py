@@ -100,9 +100,10 @@ class UsageReader:
         source, selection = self._open(filters, totals_only=True)
         return source.summarize(selection).get((), UsageSummary())
 
-    def breakdown(self, label: str | Sequence[str], *more: str, **filters: object) -> Breakdown:
+    def breakdown(self, label: str | Sequence[str] = (), /, *more: str, **filters: object) -> Breakdown:
         """Return a summary for each value of a label, or of several. `day` and `hour` group by UTC time."""
-        labels: list[Any] = [*(label if isinstance(label, list | tuple) and label else [label]), *more]
+        first = label or filters.pop("label", label)  # As a keyword, unless that is a filter's name.
+        labels: list[Any] = [*(first if isinstance(first, list | tuple) and first else [first]), *more]
         by = [grouping(name) for name in labels]
         source, selection = self._open(filters, labels)
         return Breakdown(labels, source.summarize(selection, by))
@@ -115,7 +116,7 @@ class UsageReader:
         """Return the standard labels, then the others that events carry."""
         return [*STANDARD_LABELS, *sorted(self._source().label_names(Selection()))]
 
-    def tree(self, run: object = None, **filters: object) -> RunTree:
+    def tree(self, /, run: object = None, **filters: object) -> RunTree:
         """Return a run as a tree of its agents, subagents and summarisers, each with own and total cost.
 
         Args:
@@ -153,11 +154,13 @@ class UsageReader:
         """Like `summary`, without blocking the event loop."""
         return await _off_loop(lambda: self.summary(**filters))
 
-    async def abreakdown(self, label: str | Sequence[str], *more: str, **filters: object) -> Breakdown:
+    async def abreakdown(
+        self, label: str | Sequence[str] = (), /, *more: str, **filters: object
+    ) -> Breakdown:
         """Like `breakdown`, without blocking the event loop."""
         return await _off_loop(lambda: self.breakdown(label, *more, **filters))
 
-    async def atree(self, run: object = None, **filters: object) -> RunTree:
+    async def atree(self, /, run: object = None, **filters: object) -> RunTree:
         """Like `tree`, without blocking the event loop."""
         return await _off_loop(lambda: self.tree(run, **filters))
 

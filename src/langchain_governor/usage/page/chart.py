@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from decimal import Decimal
+from types import ModuleType
 from typing import Any
 
-from langchain_governor.errors import import_extra
 from langchain_governor.models.money import EXACT, dollars
 from langchain_governor.models.tables import printable
 from langchain_governor.usage.page.overview import Overview
@@ -37,9 +37,10 @@ def _ticks(highest: float) -> list[dict[str, Any]]:
     ]
 
 
-def spend_chart(overview: Overview, models: Sequence[str | None], width: int, height: int) -> str:
+def spend_chart(
+    pygal: ModuleType, overview: Overview, models: Sequence[str | None], width: int, height: int
+) -> str:
     """Return stacked bars with a series for each of the models, and a last one for all others."""
-    pygal = import_extra("pygal", "cli")
     costs: defaultdict[tuple[datetime, int], Decimal] = defaultdict(Decimal)
     for (start, model), summary in overview.spend.items():
         place = start, models.index(model) if model in models else len(models)

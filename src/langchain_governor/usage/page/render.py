@@ -1,6 +1,7 @@
 """Fills the report's template. The page has no script, and escapes every value that it is given."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from functools import cache, partial
@@ -83,8 +84,10 @@ def _template() -> Any:
 
 def render(source: EventSource, selection: Selection, statuses: Sequence[LimitStatus]) -> str:
     """Return the page for some events and the limits as they stand."""
-    template = _template()
-    overview = survey(source, selection)
+    with ThreadPoolExecutor(1) as pool:  # The libraries load while the database works.
+        surveying = pool.submit(survey, source, selection)
+        template, pygal = _template(), import_extra("pygal", "cli")
+        overview = surveying.result()
     priced = (
         [model for model, summary in overview.by["model"].items() if summary.cost_usd] if overview else []
     )
@@ -96,7 +99,7 @@ def render(source: EventSource, selection: Selection, statuses: Sequence[LimitSt
         now=datetime.now(UTC),
         coloured=priced[:_COLOURS],
         has_other_models=len(priced) > _COLOURS,
-        chart=overview and partial(spend_chart, overview, priced[:_COLOURS]),
+        chart=overview and partial(spend_chart, pygal, overview, priced[:_COLOURS]),
         budgets=budgets[:_GAUGES],
         budget_count=len(budgets),
         latency_sample=LATENCY_SAMPLE,
