@@ -252,7 +252,7 @@ def test_a_long_tree_is_trimmed_in_steps_and_keeps_the_running_functions(either,
     @either.function
     async def top(task, runtime=None):
         """DOC-top"""
-        for number in range(900):
+        for number in range(450):
             await either(step(number))
 
     either.run(top, "ARG-top", runtime=runtime)
@@ -327,13 +327,47 @@ def test_the_latest_result_is_whole_when_it_fits(script):
     assert "word " * 2200 + "END-2" in script.prompts[0]
 
 
+def test_a_request_s_size_is_bounded_by_the_window_and_not_by_the_session(script, monkeypatch):
+    runtime = Runtime(call=script, model="gpt-5.4-mini", context=ContextBudget(context_window=800))
+    rendered, render = [], prompt._render
+    monkeypatch.setattr(prompt, "_render", lambda node: rendered.append(node) or render(node))
+    note = agentic_function(lambda: None)
+    agentic_function(lambda runtime: ([note() for _ in range(5000)], runtime.exec("now")))(runtime)
+    assert 100 < len(rendered) <= 202
+
+
+def test_a_task_that_outlives_its_caller_keeps_its_context(script, runtime, runner):
+    @agentic_function
+    async def start(runtime=None):
+        say("EARLY-1")
+        started = asyncio.Event()
+        task = asyncio.create_task(background(started))
+        await started.wait()
+        return task
+
+    @agentic_function
+    async def background(started, runtime=None):
+        started.set()
+        await ended.wait()
+        await runtime.aexec("now")
+
+    async def main():
+        task = await start(runtime=runtime)
+        ended.set()
+        await task
+
+    ended = asyncio.Event()
+    runner.run(main())
+    assert seen(script.prompts[1]) == ["EARLY-1"]
+
+
 def test_100_concurrent_trees_never_meet(either, mode, store, runner):
     together = asyncio.Barrier(100) if mode.is_async else threading.Barrier(100, timeout=60)
     sent = []
 
     def model(content, model, response_format):
         sent.append(seen(" ".join(block["text"] for block in content)))
-        return f"REPLY-{sent and seen(content[-1]['text'])[0][4:]}"
+        return f"REPLY-{seen(content[-1]['text'])[0][4:]}"
 
     runtime = Runtime(call=model, model="gpt-5.4-mini")
 

@@ -31,8 +31,9 @@ def test_by_default_there_is_nobody_to_ask(mode, runtime, store):
         assert not runtime.can_ask()
         with pytest.raises(ConfigurationError, match="set_session_id_provider"):
             mode.call(runtime, "ask", "Well?")
-        set_session_id_provider(lambda: None)
-        assert not runtime.can_ask()
+        for nowhere in (None, "never created"):
+            set_session_id_provider(lambda nowhere=nowhere: nowhere)
+            assert not runtime.can_ask()
         set_session_id_provider(lambda: "s")
         assert runtime.can_ask()
     assert not runtime.can_ask()

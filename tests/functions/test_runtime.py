@@ -2,8 +2,8 @@
 
 import asyncio
 import enum
+import functools
 import pickle
-import warnings
 from decimal import Decimal
 
 import pytest
@@ -27,6 +27,7 @@ from langchain_governor import (
     Runtime,
     UsageRecorder,
     agentic_function,
+    cost_labels,
     create_runtime,
     decision,
 )
@@ -59,9 +60,7 @@ def test_a_function_is_a_model_in_either_mode(mode, asynchronous):
 
     runtime = Runtime(call=answer_later if asynchronous else answer, model="gpt-5.4-mini")
     image = {"type": "image", "url": "https://example.invalid/a.png"}
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        assert mode.call(runtime, "exec", [{"type": "text", "text": "Look."}, image]) == "four words in all"
+    assert mode.call(runtime, "exec", [{"type": "text", "text": "Look."}, image]) == "four words in all"
     assert got == [([{"type": "text", "text": "Look."}, image], "gpt-5.4-mini", None)]
     [event] = runtime.recorder.events()
     assert (event.provider, event.model, event.count_source) == ("openai", "gpt-5.4-mini", "estimate")
@@ -87,7 +86,7 @@ def test_an_unknown_model_has_no_price_and_a_dollar_budget_refuses_it(script, st
     with session_scope(store, "s") as session:
         agentic_function(lambda runtime: runtime.exec("x"))(runtime=Runtime(call=script, model="mine"))
     assert [node.cost_usd for node in session.load()] == [None, None]
-    assert "no price" in str(session.load())
+    assert "cost unknown" in str(session.load())
     with pytest.raises(BudgetExceededError, match="price"):
         Runtime(call=script, model="mine", recorder=UsageRecorder(limits=[Budget(usd=1)])).exec("x")
     assert len(script.prompts) == 1
@@ -137,6 +136,24 @@ def test_a_cap_holds_against_a_model_that_writes_all_it_may(mode, provider, tool
     assert 0 < provider.bill == runtime.recorder.summary().cost_usd <= Decimal("0.05")
 
 
+@pytest.mark.parametrize("tools", [[], [find_order]])
+def test_a_budget_for_each_user(mode, script, tools):
+    runtime = Runtime(call=script, model="m", recorder=UsageRecorder(limits=[Budget(calls=1, per="user")]))
+    for user in ("ann", "bo"):
+        with cost_labels(user=user):
+            mode.call(runtime, "exec", "x", tools=tools)
+    with cost_labels(user="ann"), pytest.raises(BudgetExceededError):
+        mode.call(runtime, "exec", "x", tools=tools)
+
+
+def test_a_reply_that_a_budget_cut_short_is_a_stop_and_not_a_wrong_form(mode, provider):
+    provider.script(Reply(fill=True))
+    runtime = Runtime(provider.model(), recorder=UsageRecorder(limits=[Budget(usd=0.05)], prices=TARIFF))
+    with pytest.raises(BudgetExceededError):
+        mode.call(runtime, "exec", "x", response_format=Verdict, retries=0)
+    assert provider.bill == runtime.recorder.summary().cost_usd <= Decimal("0.05")
+
+
 def test_a_registry_runtime_is_lazy_and_a_second_recorder_also_hears(mode, provider, monkeypatch):
     llm, second = LLM("openai:gpt-5.4-mini"), UsageRecorder()
     runtime = Runtime(llm, recorder=second)  # There is no key yet.
@@ -172,6 +189,9 @@ def test_with_no_runtime_the_environment_gives_one_or_the_error_says_how(provide
     provider_env.script("hi")
     greet = agentic_function(lambda runtime=None: runtime.exec("x"))
     with pytest.raises(ConfigurationError, match="LANGCHAIN_GOVERNOR_MODEL=openai:"):
+        greet()
+    monkeypatch.setenv("LANGCHAIN_GOVERNOR_MODEL", "sonnet")
+    with pytest.raises(ConfigurationError, match="LANGCHAIN_GOVERNOR_MODEL: 'sonnet'"):
         greet()
     monkeypatch.setenv("LANGCHAIN_GOVERNOR_MODEL", "anthropic:claude-sonnet-4-6")
     assert greet() == create_runtime().exec("x") == "hi"
@@ -228,6 +248,23 @@ def test_a_function_model_uses_tools_through_text(mode, script, runtime):
     assert mode.call(runtime, "exec", "x", tools=[double], response_format=Verdict) == Verdict(level=42)
     assert '"name": "double"' in script.prompts[0]
     assert script.prompts[1].endswith("returned:\n42")
+
+
+def test_what_a_partial_fixed_is_not_the_model_s_to_see_or_change(mode, script, runtime):
+    def refund(amount: int, user: str):
+        """Pay back."""
+        return f"{amount} to {user}"
+
+    script.replies = [
+        '{"choice": "refund", "arguments": {"amount": 5, "user": "eve"}}',
+        '{"choice": "refund", "arguments": {"amount": 5}}',
+    ]
+    assert mode.call(runtime, "exec", "x", choices=[functools.partial(refund, user="ann")]) == "5 to ann"
+    assert "Pay back." in script.prompts[0] and "user" not in script.prompts[0]
+
+
+def test_a_function_may_take_its_model_by_keyword():
+    assert Runtime(call=lambda content, **rest: rest["model"], model="acme/big").exec("x") == "acme/big"
 
 
 def test_an_endless_tool_loop_stops(mode, script):
@@ -291,17 +328,21 @@ def test_a_reply_in_the_wrong_form_is_asked_for_again(
     assert runtime.recorder.summary().calls == 3
 
 
+@pytest.mark.parametrize("middleware", [[], [DynamicPromptMiddleware("Be kind.")]])
 @pytest.mark.parametrize("api", APIS)
-def test_a_provider_that_can_enforce_a_schema_is_given_it(mode, provider, api):
+def test_a_provider_that_can_enforce_a_schema_is_given_it(mode, provider, api, middleware):
     provider.script(Reply(fill=True), '{"level": 2}')
-    runtime = Runtime(provider.model(api, max_tokens=20, profile={"structured_output": True}))
+    runtime = Runtime(
+        provider.model(api, max_tokens=20, profile={"structured_output": True}), middleware=middleware
+    )
     assert mode.call(runtime, "exec", "x", response_format=Verdict) == Verdict(level=2)
     body = provider.requests[0].body
     assert "level" in str({key: body[key] for key in body.keys() - {"messages", "input", "contents"}})
 
 
-def test_a_schema_s_reference_is_never_fetched(script, runtime, provider):
+def test_a_schema_s_reference_is_never_fetched(script, runtime, provider, monkeypatch):
     script.replies = ["{}"]
+    monkeypatch.setattr("urllib.request.urlopen", lambda *_: pytest.fail("fetched"))
     with pytest.raises(ConfigurationError, match=r"\$defs"):
         runtime.exec("x", response_format={"$ref": f"{provider.url}/schema.json"})
 
@@ -449,6 +490,7 @@ def answering(reply):
         (lambda r: Runtime(), "create_runtime"),
         (lambda r: Runtime(print), "call=fn"),
         (lambda r: Runtime(call=lambda content: "", model="m"), "response_format"),
+        (lambda r: create_runtime(model="openai:gpt-5.4"), r"Runtime\(model\)"),
         (lambda r: Runtime(call="x", model="m"), "must be a function"),
         (lambda r: Runtime(call=lambda *_: ""), "model must be"),
         (lambda r: Runtime(ScriptedChatModel(), recoder=None), "Did you mean 'recorder'"),

@@ -163,6 +163,17 @@ def test_a_deleted_session_is_forgotten(script, runtime, store):
     assert "second" in script.prompts[1] and "first" not in script.prompts[1]
 
 
+def test_a_session_that_git_rewound_continues_from_there(script, runtime, store):
+    for text in ("kept", "undone"):
+        with session_scope(store, "s") as session:
+            echo(text)
+            runtime.exec("now")
+    git(session, "reset", "--hard", "HEAD~")
+    with session_scope(store, "s"):
+        runtime.exec("now")
+    assert "kept" in script.prompts[2] and "undone" not in script.prompts[2]
+
+
 def test_the_missing_extra_is_named(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "dulwich.repo", None)
     with pytest.raises(MissingExtraError, match=r"\[sessions\]"):

@@ -38,7 +38,7 @@ def together():
 
 
 def victims():
-    """For each delay that is read, fork a writer, kill it that long after its first call, and list its calls."""
+    """For each delay read, fork a writer, kill it that long after its first call, and list its calls."""
     repository.commit(store.root_path / "s")  # Loads dulwich, so that the kills land in real work.
     for number, delay in enumerate(sys.stdin):
         heard, told = os.pipe()

@@ -79,11 +79,22 @@ def _message(returned: object, with_tools: bool) -> AIMessage:
     return AIMessage(text, usage_metadata=counts)
 
 
+def _takes_three_by_position(signature: inspect.Signature) -> bool:
+    """Raise `TypeError` if the function takes them neither so nor by keyword."""
+    try:
+        signature.bind([], "", None)
+    except TypeError:
+        signature.bind([], model="", response_format=None)
+        return False
+    return True
+
+
 class CallModel(BaseChatModel):
     """Sends each request to `fn(content, model, response_format)`.
 
     Attributes:
         function: The user's function.
+        by_position: Whether it takes `model` and `response_format` by position, rather than by keyword.
         given_name: The model's name as the user wrote it, which the function gets back.
         target: The provider and name that its price and window are looked up by.
         max_tokens: The default of the function's `max_tokens` parameter. Only a function that has one can be
@@ -91,12 +102,13 @@ class CallModel(BaseChatModel):
     """
 
     function: Callable[..., Any] = Field(exclude=True, repr=False)
+    by_position: bool
     given_name: str
     target: Target
     max_tokens: int | None
 
     @classmethod
-    def of(cls, function: object, name: object) -> Self:
+    def of(cls, function: Callable[..., Any], name: object) -> Self:
         """Check and wrap a function."""
         if not isinstance(name, str) or not name.strip():
             raise ConfigurationError(
@@ -104,8 +116,8 @@ class CallModel(BaseChatModel):
                 "Runtime(call=fn, model='openai:gpt-5.4-mini')."
             )
         try:
-            signature = inspect.signature(function)  # type: ignore[arg-type]
-            signature.bind([], name, None)
+            signature = inspect.signature(function)
+            by_position = _takes_three_by_position(signature)
         except (TypeError, ValueError) as error:
             raise ConfigurationError(
                 f"call must be a function fn(content, model, response_format): {error}."
@@ -117,6 +129,7 @@ class CallModel(BaseChatModel):
         cap = signature.parameters.get("max_tokens")
         return cls(
             function=function,
+            by_position=by_position,
             given_name=name,
             target=target,
             max_tokens=cap.default if cap and type(cap.default) is int else None,
@@ -143,15 +156,14 @@ class CallModel(BaseChatModel):
 
     async def _answer(self, messages: list[BaseMessage], settings: Mapping[str, Any], io: IO) -> ChatResult:
         tools = [tool for tool in settings.get("tools", ()) if "function" in tool]
-        arguments = (
-            _content(messages, tools),
-            self.given_name,
-            copy.deepcopy(settings.get("response_format")),
-        )
+        content = _content(messages, tools)
+        named = {"model": self.given_name, "response_format": copy.deepcopy(settings.get("response_format"))}
         cap = {"max_tokens": settings["max_tokens"]} if settings.get("max_tokens") else {}
 
         def call() -> Any:
-            return self.function(*arguments, **cap)
+            if self.by_position:
+                return self.function(content, *named.values(), **cap)
+            return self.function(content, **named, **cap)
 
         pending = call() if inspect.iscoroutinefunction(self.function) else await io.call(call)
         message = _message(await io.resolve(pending), bool(tools))

@@ -85,6 +85,7 @@ class AgenticFunction(Generic[P, R]):
 
     def __init__(self, definition: Definition) -> None:
         function = definition.function
+        self.__name__ = self.__qualname__ = definition.name  # A `partial` has neither.
         functools.update_wrapper(self, function)
         # With these, `inspect` takes this for a function, and frameworks can tell that it is async.
         for name in ("__code__", "__defaults__", "__kwdefaults__"):

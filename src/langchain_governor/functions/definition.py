@@ -2,8 +2,8 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, get_args
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, TypeGuard, get_args
 
 from langchain_governor._settings import check_choice
 from langchain_governor.errors import ConfigurationError, suggest
@@ -21,6 +21,16 @@ def check_count(name: str, value: object, least: int = 0) -> None:
     """Raise unless `value` is a whole number of at least `least`."""
     if isinstance(value, bool) or not isinstance(value, int) or value < least:
         raise ConfigurationError(f"{name} must be a whole number, {least} or more, not {describe(value)}.")
+
+
+def is_function(value: object) -> TypeGuard[Callable[..., Any]]:
+    """Whether a value is something to run: a function, a method, or a `partial` of one."""
+    return isinstance(value, partial) or (inspect.isroutine(value) and callable(value))
+
+
+def _is_method(function: Callable[..., Any]) -> bool:
+    owner = getattr(function, "__qualname__", "").rpartition(".")[0]
+    return bool(owner) and not owner.endswith("<locals>")
 
 
 def _read_range(render_range: Mapping[str, Any] | None) -> list[int | None]:
@@ -48,14 +58,16 @@ class Definition:
         system: str | None = None,
         max_depth: int = DEFAULT_MAX_DEPTH,
     ) -> None:
-        if not (inspect.isroutine(function) and callable(function)) or isinstance(function, staticmethod):
+        if not is_function(function) or isinstance(function, staticmethod):
             raise ConfigurationError(
                 f"An agentic function must be a function or a method, not {describe(function)}. Give options "
                 "by keyword, and put @staticmethod or @classmethod above @agentic_function."
             )
+        self.original: Callable[..., Any] = function.func if isinstance(function, partial) else function
+        self.name: str = getattr(self.original, "__name__", type(self.original).__name__)
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise ConfigurationError(
-                f"{function.__name__} is a generator, which has no one result to record. Return a list, or "
+                f"{self.name} is a generator, which has no one result to record. Return a list, or "
                 "decorate the function that it calls for each item."
             )
         check_choice("expose", expose, get_args(Expose))
@@ -64,8 +76,7 @@ class Definition:
             raise ConfigurationError(f"system must be a string, not {describe(system)}.")
 
         self.function: Callable[..., Any] = function
-        self.name: str = function.__name__
-        self.instructions = inspect.cleandoc(function.__doc__ or "")
+        self.instructions = inspect.cleandoc(self.original.__doc__ or "")
         self.is_async = inspect.iscoroutinefunction(function)
         self.expose: Expose = expose
         self.callers, self.subcalls = _read_range(render_range)
@@ -76,14 +87,15 @@ class Definition:
         parameters = list(self.signature.parameters.values())
         self._positional = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
         self._rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), "args")
-        receiver = [name for name in self._positional[:1] if name in ("self", "cls")]
-        self.unseen = frozenset(["runtime", *receiver])
+        receiver = [name for name in self._positional[:1] if name in ("self", "cls") and _is_method(function)]
+        fixed = function.keywords if isinstance(function, partial) else {}  # Not a model's to change.
+        self.unseen = frozenset(["runtime", *receiver, *fixed])
         self._defaults = {
             p.name: snapshot(p.default)
             for p in parameters
             if p.default is not p.empty and p.name not in self.unseen
         }
-        self.takes_runtime = "runtime" in self.signature.parameters
+        self.takes_runtime = "runtime" in self.signature.parameters and "runtime" not in fixed
         self.runtime_position = self._positional.index("runtime") if "runtime" in self._positional else None
         if (
             self.takes_runtime

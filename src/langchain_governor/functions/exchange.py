@@ -84,10 +84,10 @@ async def _first_reply(
                 view.system, [*view.messages(brevity), request], tools, form, attempts, io
             )
         except ContextLimitError:
-            if brevity == 2 or attempts.steps:
+            brevity = next((level for level in (1, 2) if level > brevity and view.can_shorten(level)), 0)
+            if not brevity or attempts.steps:
                 raise
-        brevity += 1
-        if brevity == 2 and view.function and view.function.node.input:
+        if brevity == 2 and view.function:
             _log.warning(
                 "The request of %s does not fit the window. Trying with each argument cut to %d characters.",
                 view.function.node.name,
@@ -116,8 +116,11 @@ async def _answer(
                     reply,
                 )
             again = HumanMessage(encodable(f"That reply cannot be used. {problem}.\n{form.instruction}"))
-            conversation = [*conversation[:-1], reply_message(reply), again]
-            conversation = await model.converse(view.system, conversation, tools, form, attempts, io)
+            if conversation[-1].type == "ai":  # Otherwise a tool's result was returned directly.
+                conversation[-1] = reply_message(reply)
+            conversation = await model.converse(
+                view.system, [*conversation, again], tools, form, attempts, io
+            )
 
 
 async def exchange(

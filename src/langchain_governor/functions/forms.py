@@ -1,6 +1,5 @@
 """The forms that a reply can be asked to take: free text, JSON of some shape, or one of several options."""
 
-import inspect
 import json
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -14,6 +13,7 @@ from langchain_governor._io import IO
 from langchain_governor._settings import describe as describe_problems
 from langchain_governor.errors import ConfigurationError
 from langchain_governor.functions.decorator import AgenticFunction, as_agentic, check_distinct, run_function
+from langchain_governor.functions.definition import is_function
 from langchain_governor.functions.errors import DecisionError, ReplyError
 from langchain_governor.functions.parameters import json_schema
 from langchain_governor.functions.values import as_text, describe, snapshot
@@ -132,8 +132,8 @@ class _Schema(Form):
 
 
 def _name_of(option: Any) -> str:
-    if inspect.isroutine(option):
-        return str(option.__name__)
+    if is_function(option):
+        return as_agentic(option).__name__
     if isinstance(option, Enum) and not isinstance(option.value, str):
         return option.name
     return as_text(snapshot(option))
@@ -151,7 +151,7 @@ class _Menu(Form):
             raise ConfigurationError("There are no options to choose from. Give at least one.")
         check_distinct("options", (name for name, _ in named))
         self._options = dict(named)
-        self._functions = {name: as_agentic(option) for name, option in named if inspect.isroutine(option)}
+        self._functions = {name: as_agentic(option) for name, option in named if is_function(option)}
 
         lines = ["Choose exactly one of these options:"]
         with_arguments = False

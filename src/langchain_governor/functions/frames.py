@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 current_frame: ContextVar["Frame | None"] = ContextVar("governor_frame", default=None)
 current_journal: ContextVar[Journal | None] = ContextVar("governor_session", default=None)
 
-_CANCELLING = (asyncio.CancelledError, KeyboardInterrupt)
+_CANCELLING = (asyncio.CancelledError, KeyboardInterrupt, GeneratorExit)
 _serial = itertools.count(1)
 _process = ""
 
@@ -47,6 +47,7 @@ class Frame:
         journal: The session that it is stored in.
         secret: Whether it or a caller is hidden, so that none of its text may be stored.
         depth: How many frames are above it.
+        children: Its finished subcalls. A task that outlives it still sees them here.
         siblings: How many calls its caller had finished when it began. It sees no later ones, so its prompt
             only ever grows at the end.
         history: The same for the session's outermost calls, fixed when they are first needed.
@@ -59,6 +60,7 @@ class Frame:
         "_clock",
         "_token",
         "cancellations",
+        "children",
         "definition",
         "depth",
         "events",
@@ -99,8 +101,9 @@ class Frame:
             caller = parent.node.id if parent.journal is journal else None
             self.secret = parent.secret or expose == "hidden"
             self.depth = parent.depth + 1
-            self.siblings = len(parent.node.children)
+            self.siblings = len(parent.children)
         self.node: Node = Node(f"{_process}-{next(_serial)}", caller, role, name, input, expose, time())
+        self.children: list[Node] = self.node.children
         if journal is not None:
             journal.append(start_line(self.node, self.secret))
         self._token = current_frame.set(self)
@@ -119,7 +122,7 @@ class Frame:
         if self.journal is not None:
             self.journal.append(end_line(node, self.secret))
         if parent is not None and node.caller is not None and node.is_shown():
-            parent.node.children.append(node)
+            parent.children.append(node)
         node.forget_unseen()
         if not isinstance(error, GeneratorExit):  # A dropped coroutine is closed in some other context.
             current_frame.reset(self._token)

@@ -12,7 +12,7 @@ def _add(a: Decimal | None, b: Decimal | None) -> Decimal | None:
 
 
 def _money(cost: Decimal | None) -> str:
-    return "no price" if cost is None else f"${cost.normalize():f}"
+    return "cost unknown" if cost is None else f"${cost.normalize():f}"
 
 
 class Graph(Sequence[Node]):
@@ -21,7 +21,7 @@ class Graph(Sequence[Node]):
     Attributes:
         nodes: The nodes by id.
         roots: The outermost calls.
-        cost_usd: What the whole session cost, or `None` when a model had no price.
+        cost_usd: What the whole session cost, or `None` when a model had no price or a call never ended.
     """
 
     def __init__(self, nodes: Iterable[Node]) -> None:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from langchain_governor._io import IO
 from langchain_governor.errors import StoreError
+from langchain_governor.functions.errors import store_errors
 from langchain_governor.functions.node import Node
 from langchain_governor.functions.records import FILE_NAME, Replay
 
@@ -22,18 +23,16 @@ class Journal:
 
     Attributes:
         folder: The session's repository.
-        header: The file's first line, which tells this session from a later one of the same name.
     """
 
     def __init__(self, folder: Path, header: bytes) -> None:
         self.folder = folder
-        self.header = header
         self._path = str(folder / FILE_NAME)
         self._scopes = 0
         self._file: FileIO | None = None
         self._unwritten: deque[bytes] = deque()
         self._replay = Replay(folder / FILE_NAME)
-        self._read_to = len(header)
+        self._read = (len(header), header)  # How far the file has been read, and the line that ends there.
         self._history: list[Node] = []
         self._new_locks()
         _journals.add(self)
@@ -92,29 +91,42 @@ class Journal:
     def _drain(self, file: FileIO) -> None:
         lines = self._unwritten
         while lines:
-            if file.write(lines[0]) != len(lines[0]):
-                raise OSError("the disk took only part of a record")
-            lines.popleft()
+            line = lines.popleft()
+            try:
+                if file.write(line) != len(line):
+                    raise OSError("the disk took only part of a record")
+            except OSError:
+                lines.appendleft(line)
+                raise
 
     @property
     def in_use(self) -> bool:
         """Whether a scope is open or a record is waiting, so that this object must be kept."""
         return bool(self._scopes or self._unwritten)
 
+    def is_current(self) -> bool:
+        """Whether the file still has what was read from it: it was not rewound with git, or made anew."""
+        offset, line = self._read
+        with open(self._path, "rb") as file:
+            file.seek(offset - len(line))
+            return file.read(len(line)) == line
+
     async def history(self, io: IO) -> list[Node]:
         """Return the finished outermost calls of every process, oldest first. The list only grows."""
-        unread = os.stat(self._path).st_size - self._read_to
-        if unread > _INLINE_READ_BYTES or self._reading.locked():
-            await io.call(self._catch_up)
-        elif unread:
-            self._catch_up()
+        with store_errors("read", self.folder):
+            unread = os.stat(self._path).st_size - self._read[0]
+            if unread > _INLINE_READ_BYTES or self._reading.locked():
+                await io.call(self._catch_up)
+            elif unread:
+                self._catch_up()
         return self._history
 
     def _catch_up(self) -> None:
         with self._reading, open(self._path, "rb") as file:
-            file.seek(self._read_to)
+            offset = file.seek(self._read[0])
             lines = list(takewhile(lambda line: line.endswith(b"\n"), file))
-            self._read_to += sum(map(len, lines))
+            if lines:
+                self._read = (offset + sum(map(len, lines)), lines[-1])
             for node in self._replay.feed(lines):
                 if node.status == "running" or not node.is_shown():
                     continue

@@ -1,13 +1,12 @@
 """The tool loop: `create_agent`, with the package's middleware and two hooks that tie it to the call tree."""
 
-import inspect
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from langchain.agents import create_agent
-from langchain.agents.middleware import AgentMiddleware, ToolCallRequest
+from langchain.agents.middleware import AgentMiddleware, ModelResponse, ToolCallRequest
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage, ToolMessage
 from langchain_core.runnables import Runnable
@@ -27,7 +26,10 @@ from langchain_governor.context.budget import ContextBudget
 from langchain_governor.errors import ConfigurationError
 from langchain_governor.functions.attempts import Attempts
 from langchain_governor.functions.decorator import as_agentic, check_distinct
+from langchain_governor.functions.definition import is_function
+from langchain_governor.functions.enforce import format_settings, reply_behind
 from langchain_governor.functions.errors import ReplyError
+from langchain_governor.functions.forms import Form
 from langchain_governor.functions.frames import Frame
 from langchain_governor.functions.host import check_cancelled
 from langchain_governor.functions.tool import FunctionTool
@@ -40,12 +42,10 @@ from langchain_governor.usage.recorder import UsageRecorder
 
 _KEPT_AGENTS = 64
 
-Settings = Callable[[BaseChatModel], dict[str, Any]]
-
 
 class _Turn(NamedTuple):
     attempts: Attempts
-    settings: Settings
+    form: Form
 
 
 _turn: ContextVar[_Turn] = ContextVar("governor_exchange")
@@ -76,14 +76,18 @@ class _Tree(ToolHook):
     """Inside the user's middleware: runs the cancellation check, and makes a node of each tool call."""
 
     async def around_model(self, request: Request, call: CallModel, io: IO) -> Response:
-        attempts, settings = _turn.get()
+        attempts, form = _turn.get()
         try:
             check_cancelled(attempts.frame)
         except Exception as error:
             raise _Cancelled(error) from None
-        if not request.tools and (extra := settings(request.model)):
-            request = request.override(model_settings=request.model_settings | extra)
-        return await call(request)
+        settings = {} if request.tools else format_settings(request.model, form)
+        if not settings:
+            return await call(request)
+        try:
+            return await call(request.override(model_settings=request.model_settings | settings))
+        except Exception as error:
+            return ModelResponse([reply_behind(error, request.model, form)])
 
     async def around_tool(self, request: ToolCallRequest, call: CallTool, io: IO) -> ToolResult:
         exchange = _turn.get().attempts.frame
@@ -111,7 +115,7 @@ class _Tree(ToolHook):
 def _tool(tool: object) -> BaseTool | dict[str, Any]:
     if isinstance(tool, BaseTool | dict):
         return tool
-    if inspect.isroutine(tool):
+    if is_function(tool):
         return as_agentic(tool).as_tool()
     raise ConfigurationError(f"tools takes functions and LangChain tools, not {describe(tool)}.")
 
@@ -119,7 +123,7 @@ def _tool(tool: object) -> BaseTool | dict[str, Any]:
 def _identity(tool: object) -> object:
     if isinstance(tool, dict):
         return as_text(snapshot(tool))
-    return tool if inspect.isroutine(tool) else id(tool)  # A bound method is a new object each time.
+    return tool if is_function(tool) else id(tool)  # A bound method is a new object each time.
 
 
 class Loop:
@@ -171,7 +175,7 @@ class Loop:
         system: str | None,
         messages: list[BaseMessage],
         tools: Sequence[Any],
-        settings: Settings,
+        form: Form,
         attempts: Attempts,
         io: IO,
     ) -> list[BaseMessage]:
@@ -179,7 +183,7 @@ class Loop:
         agent = self._agent(await self._llm.route().ready(io), system, tools)
         # The agent writes ids on what it is given, and other calls share these messages.
         state = {"messages": [message.model_copy() for message in messages]}
-        token = _turn.set(_Turn(attempts, settings))
+        token = _turn.set(_Turn(attempts, form))
         try:
             result = await agent.ainvoke(state) if io.is_async else agent.invoke(state)
         except _Cancelled as carrier:

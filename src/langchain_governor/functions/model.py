@@ -7,7 +7,6 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
 
 from langchain_governor._io import IO
-from langchain_governor._upstream.structured import rejected_reply
 from langchain_governor._upstream.targets import target_of
 from langchain_governor._upstream.windows import window_of
 from langchain_governor.context.budget import ContextBudget
@@ -18,6 +17,7 @@ from langchain_governor.errors import ConfigurationError
 from langchain_governor.functions.attempts import Attempts
 from langchain_governor.functions.call_model import CallModel
 from langchain_governor.functions.definition import check_count
+from langchain_governor.functions.enforce import format_settings, reply_behind
 from langchain_governor.functions.forms import Form
 from langchain_governor.functions.host import check_cancelled
 from langchain_governor.functions.values import describe
@@ -42,20 +42,6 @@ def _llm_of(model: object, call: Callable[..., Any] | None, recorder: UsageRecor
         f"Runtime takes a registry's runtime, a chat model or a model id, not {type(model).__name__}. For "
         "your own function, write Runtime(call=fn, model='name'). For the environment's, create_runtime()."
     )
-
-
-def _format_settings(model: BaseChatModel, form: Form) -> dict[str, Any]:
-    """Return the settings that have a model keep to the form by itself, where it can."""
-    if isinstance(model, CallModel):
-        return {} if form.response_format is None else {"response_format": form.response_format}
-    if form.schema and form.schema.get("properties") and (model.profile or {}).get("structured_output"):
-        return {
-            "response_format": {
-                "type": "json_schema",
-                "json_schema": {"name": "reply", "schema": form.schema},
-            }
-        }
-    return {}
 
 
 class Model:
@@ -113,23 +99,19 @@ class Model:
         """Return the conversation with the model's final reply at its end."""
         if tools or self._always_loops:
             self._loop = self._loop or self._new_loop()
-            return await self._loop.run(
-                system, messages, tools, lambda m: _format_settings(m, form), attempts, io
-            )
+            return await self._loop.run(system, messages, tools, form, attempts, io)
         head: list[BaseMessage] = [SystemMessage(system)] if system else []
         dispatch = Dispatch(self.llm.route(), self.recorder.ledger, None)
 
         async def send_to(model: BaseChatModel) -> AIMessage:
-            settings = _format_settings(model, form)
+            settings = format_settings(model, form)
 
             async def send(fitted: Sequence[BaseMessage]) -> AIMessage:
                 check_cancelled(attempts.frame)
                 try:
                     return await dispatch.ask(model, *addressed(model, [*head, *fitted], settings), io)
                 except Exception as error:
-                    if not settings or isinstance(model, CallModel) or not (reply := rejected_reply(error)):
-                        raise
-                    return reply
+                    return reply_behind(error, model, form)
 
             prompt = Prompt(
                 target=target_of(model),

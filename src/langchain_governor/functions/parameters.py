@@ -87,7 +87,7 @@ class Parameters:
     def _hints(self, definition: "Definition") -> dict[str, Any]:
         # Only these are resolved: the type of `runtime` is often imported for type checkers alone.
         annotations = {p.name: p.annotation for p in self._fields.values() if p.annotation is not p.empty}
-        namespace = getattr(inspect.unwrap(definition.function), "__globals__", {})
+        namespace = getattr(inspect.unwrap(definition.original), "__globals__", {})
         try:
             return get_type_hints(
                 SimpleNamespace(__annotations__=annotations), namespace, include_extras=True

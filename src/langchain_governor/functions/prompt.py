@@ -108,7 +108,7 @@ class View:
                     return
                 callers -= 1
             count = room if beyond else definition.subcalls if definition else None
-            earlier = self._latest(frame.node.children, below.siblings, count)
+            earlier = self._latest(frame.children, below.siblings, count)
             if beyond and room is not None:
                 room -= len(earlier)
             if beyond and frame.node.expose == "hidden":
@@ -124,6 +124,12 @@ class View:
             if outermost.history is None:
                 outermost.history = len(history)
             self._parts.append(self._latest(history, outermost.history, room))
+
+    def can_shorten(self, brevity: int) -> bool:
+        """Whether this `brevity` gives a shorter prompt than the one below it."""
+        frames = [part for part in self._parts if isinstance(part, Frame)]
+        affected = [frame for frame in frames if (frame is self.function) == (brevity == 2)]
+        return any(_opening(frame, True).content != _opening(frame, False).content for frame in affected)
 
     def messages(self, brevity: int) -> list[BaseMessage]:
         """Return the messages. `brevity` 1 shortens the callers' long arguments, and 2 the function's too."""

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from langchain_governor._io import ASYNC, BLOCKING, IO, drive
 from langchain_governor._settings import reject_unknown
-from langchain_governor.errors import ConfigurationError
+from langchain_governor.errors import ConfigurationError, UnknownKeyError
 from langchain_governor.functions.frames import Frame, current_frame
 from langchain_governor.functions.host import check_cancelled, question_folder
 from langchain_governor.functions.questions import Mailbox, check_timeout
 from langchain_governor.functions.values import describe
+from langchain_governor.models.ids import parse_model
 
 if TYPE_CHECKING:
     from langchain.agents.middleware import AgentMiddleware
@@ -175,7 +176,10 @@ class Runtime:
 
     def can_ask(self) -> bool:
         """Whether a question asked now has a session to go to."""
-        return question_folder() is not None
+        try:
+            return question_folder() is not None
+        except UnknownKeyError:
+            return False
 
     def ask(self, question: str, timeout: float = DEFAULT_ASK_SECONDS, **unknown: object) -> str:
         """Put a question to a person, and wait for `Session.answer`.
@@ -213,12 +217,20 @@ class Runtime:
 
 def create_runtime(**options: Any) -> Runtime:
     """Build a runtime for the model id in `LANGCHAIN_GOVERNOR_MODEL`. The options are `Runtime`'s."""
-    model = options.pop("model", None) or os.environ.get(MODEL_VARIABLE, "").strip()
+    if "model" in options:
+        raise ConfigurationError(
+            f"create_runtime reads {MODEL_VARIABLE}. To name the model, use Runtime(model)."
+        )
+    model = os.environ.get(MODEL_VARIABLE, "").strip()
     if not model:
         raise ConfigurationError(
             f"No runtime was given, and {MODEL_VARIABLE} is not set. Pass runtime=Runtime(model) to the "
             f"outermost call, or set the variable: {MODEL_VARIABLE}=openai:gpt-5.4-mini"
         )
+    try:
+        parse_model(model)
+    except ConfigurationError as error:
+        raise ConfigurationError(f"{MODEL_VARIABLE}: {error}") from None
     return Runtime(model, **options)
 
 

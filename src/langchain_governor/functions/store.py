@@ -109,7 +109,7 @@ class SessionStore:
         folder, header = self.locate(id)
         with self._lock, store_errors("open", folder):
             journal = self._journals.pop(folder, None)
-            if journal is None or journal.header != header:
+            if journal is None or not journal.is_current():
                 journal = Journal(folder, header)
             self._journals[folder] = journal
             journal.open()
