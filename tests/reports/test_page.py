@@ -129,7 +129,7 @@ def test_budgets_are_gauges_fullest_first(store_url, look):
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])
-@pytest.mark.parametrize("width", [1200, 360])
+@pytest.mark.parametrize("width", [1200, 640, 360])
 def test_it_reads_well_on_any_screen(tmp_path, look, width, scheme):
     with UsageRecorder(
         fill(f"sqlite:///{tmp_path}/usage.db", ledger(400)), limits=[Budget(usd=1)]

@@ -61,7 +61,9 @@ def open_store(store: str | None, config: Path | None) -> "StoredUsage":
             )
     elif store is None and not (store := os.environ.get(STORE_VARIABLE)):
         raise ConfigurationError("Name the store with --store sqlite:///usage.db or --config governor.toml.")
-    return StoredUsage(f"sqlite:///{store}" if os.path.isfile(store) else store)
+    # A path is quoted in errors, so what could be a connection string with a password is not taken for one.
+    is_path = os.path.isfile(store) or not set(store) & set(":=@")
+    return StoredUsage(f"sqlite:///{store}" if is_path else store)
 
 
 def wanted_labels(where: list[str] | None) -> dict[str, list[str | None]]:

@@ -52,7 +52,7 @@ def _compact(count: int) -> str:
 
 
 def _duration(milliseconds: float) -> str:
-    return f"{milliseconds:.0f} ms" if milliseconds < 1000 else f"{milliseconds / 1000:,.2f} s"
+    return f"{round(milliseconds, 1):.3g} ms" if milliseconds < 999.5 else f"{milliseconds / 1000:,.2f} s"
 
 
 def _percent(part: Decimal | float, whole: Decimal | float) -> float:
