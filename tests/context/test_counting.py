@@ -15,6 +15,9 @@ from pydantic import BaseModel, Field
 
 from langchain_governor import LLM, ConfigurationError, ContextBudget, ContextGuardMiddleware
 from langchain_governor._io import ASYNC, BLOCKING, drive
+from langchain_governor._upstream.hooks import ModelHook
+from langchain_governor._upstream.schemas import format_in
+from langchain_governor._upstream.targets import target_of
 from langchain_governor.context import vocabulary
 from langchain_governor.context.cache import RecentCache
 from langchain_governor.engine.counting import count_reply, count_request, note_billed
@@ -97,6 +100,38 @@ def test_a_response_format_is_counted(form):
     assert 400 < total([], response_format=form) < 480
 
 
+@pytest.mark.parametrize("api", APIS)
+def test_a_response_format_is_found_in_each_providers_settings(provider, api):
+    settings = provider.model(api).with_structured_output(Verdict, method="json_schema").first.kwargs
+    assert 400 < total([], response_format=format_in(settings)) < 480
+
+
+def test_reasoning_that_gemini_carries_in_a_signature_is_counted():
+    call, result = step("ok")
+    call.additional_kwargs["__gemini_function_call_thought_signatures__"] = {result.tool_call_id: "c2ln"}
+    call.usage_metadata = {
+        "input_tokens": 5,
+        "output_tokens": 900,
+        "total_tokens": 905,
+        "output_token_details": {"reasoning": 880},
+    }
+    assert 880 < total([HumanMessage("task"), call, result], GEMINI) < 930
+
+
+def test_an_edit_between_the_guard_and_the_model_is_seen(mode):
+    class Edits(ModelHook):
+        async def around_model(self, request, call, io):
+            request.messages[0].content = words(500)
+            self.counted = total(request.messages, target_of(request.model))
+            return await call(request)
+
+    edits = Edits()
+    mode.invoke(
+        create_agent(ScriptedChatModel(), middleware=[ContextGuardMiddleware(), edits]), {"messages": "Hi"}
+    )
+    assert edits.counted > 500
+
+
 def test_cache_markers_are_found():
     marked = {"type": "text", "text": "a", "cache_control": {"type": "ephemeral"}}
     hour = {"name": "t", "input_schema": {}, "cache_control": {"type": "ephemeral", "ttl": "1h"}}
@@ -147,14 +182,16 @@ def test_odd_content_is_countable(vocabularies, target):
             HumanMessage([{}, {"type": None}, {"type": ["x"]}, {"type": "text"}, "bare", {"type": "image"}]),
             HumanMessage([{"type": "image_url", "image_url": {"url": "data:image/png;base64,é"}}]),
             ChatMessage("hi", role="narrator"),
-            AIMessage("", tool_calls=[{"name": "a", "args": {"x": Incomparable(), "y": {(1, 2): b"3"}}, "id": "1"}]),
+            AIMessage(
+                "", tool_calls=[{"name": "a", "args": {"x": Incomparable(), "y": {(1, 2): b"3"}}, "id": "1"}]
+            ),
             AIMessage([{"type": ["x"]}], tool_calls=[{"name": "a", "args": nested(3000), "id": "2"}]),
             HumanMessage([circular()]),
         ]
 
     # Forty levels, each using the next twice.
     doubling = {
-        f"d{n}": {"properties": dict.fromkeys("ab", {"$ref": f"#/$defs/d{n + 1}"})} for n in range(40)
+        f"d{n}": {"properties": {k: {"$ref": f"#/$defs/d{n + 1}"} for k in "ab"}} for n in range(40)
     }
     tools = [
         {},

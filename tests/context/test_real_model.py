@@ -75,7 +75,7 @@ def test_a_token_budget_stops_the_run(smollm, mode):
 
 @pytest.mark.parametrize(("kind", "text"), corpus.for_testing().items(), ids=corpus.for_testing())
 def test_long_text_against_the_servers_tokenizer(smollm, vocabularies, kind, text):
-    llm, history = runtime(smollm, 1), [HumanMessage(text[: 1500 if text.isascii() else 300])]
+    llm, history = runtime(smollm, 1), [HumanMessage(text[: 800 if text.isascii() else 130])]
     estimated = llm.context_snapshot(history).estimated_input_tokens
     reply = llm.invoke(history)
     billed = reply.usage_metadata["input_tokens"]

@@ -35,7 +35,9 @@ def test_the_deep_summariser_is_outside_and_keeps_a_tenth_of_the_first_window(mo
     thousand_tokens = [HumanMessage("x" * 3980) for _ in range(30)]
     assert neighbours.would_summarise(summarisers[0], thousand_tokens[:5]) == 0, "it keeps less than it did"
     assert 19 <= neighbours.would_summarise(summarisers[0], thousand_tokens) <= 21, "it keeps another share"
-    assert neighbours.is_harness(looks.found[at + 1]), "the harness's inner middleware no longer starts with its own"
+    assert neighbours.is_harness(looks.found[at + 1]), (
+        "the harness's inner middleware no longer starts with its own"
+    )
 
 
 @pytest.mark.parametrize(("api", "offer"), [("anthropic", "request"), ("gemini", "text"), ("openai", None)])

@@ -16,6 +16,9 @@ M = TypeVar("M", bound=BaseMessage)
 _PIN = "governor_keep"
 _THOUGHTS = frozenset({"thinking", "redacted_thinking", "reasoning", "reasoning_content"})
 
+# Where Gemini, and the older form of OpenAI's Responses API, keep reasoning that has no block.
+_CARRIED_THOUGHTS = frozenset({"__gemini_function_call_thought_signatures__", "reasoning"})
+
 _ROLES: dict[str, Role] = {
     **dict.fromkeys(("system", "developer", "SystemMessageChunk"), "system"),
     **dict.fromkeys(("ai", "assistant", "AIMessageChunk"), "assistant"),
@@ -45,7 +48,7 @@ def read_message(message: BaseMessage) -> Parts:
         parts.texts.append(f":{fields['name']}")
     if parts.role == "assistant":
         parts.hosted = _ran_hosted_tools(message)
-        if parts.thoughts:
+        if parts.thoughts or not _CARRIED_THOUGHTS.isdisjoint(fields["additional_kwargs"]):
             details = (fields.get("usage_metadata") or {}).get("output_token_details") or {}
             parts.hidden_thoughts = details.get("reasoning") or 0
     return parts

@@ -16,6 +16,7 @@ _BUILT_IN = {
     "browser_toolset": 6600,
     "computer_2": 1235,
 }
+_FORMAT_KEYS = ("response_format", "output_config", "response_json_schema", "response_schema", "text")
 _SCHEMA_KEYS = ("parameters", "input_schema", "parameters_json_schema", "parametersJsonSchema")
 
 
@@ -59,7 +60,7 @@ def read_functions(tool: Any) -> Iterator[Function]:
             yield from read_functions(declaration)
         return
     tool = tool["function"] if isinstance(tool.get("function"), dict) else tool
-    schema = next((tool[key] for key in _SCHEMA_KEYS if isinstance(tool.get(key), dict)), {})
+    schema: dict[str, Any] = next((tool[key] for key in _SCHEMA_KEYS if isinstance(tool.get(key), dict)), {})
     yield Function(
         str(tool.get("name") or tool.get("type") or ""), str(tool.get("description") or ""), schema
     )
@@ -70,6 +71,17 @@ def forces_a_tool(choice: object) -> bool:
     if isinstance(choice, dict):
         choice = choice.get("type") or choice.get("mode") or True
     return bool(choice) and str(choice).lower() not in ("auto", "none")
+
+
+def format_in(params: Mapping[str, Any]) -> object:
+    """Return the response format in a call's settings, under whichever name its provider gives it."""
+    for key in _FORMAT_KEYS:
+        if value := params.get(key):
+            if key not in ("output_config", "text"):
+                return value
+            if isinstance(value, dict) and value.get("format"):
+                return value["format"]
+    return None
 
 
 def read_format(response_format: Any) -> tuple[list[Function], bool]:

@@ -95,7 +95,7 @@ def meter_for(family: Family, encoding: "Encoding | None", counter: Callable[[st
     framing, traits = family.weights()
     if counter is not None:
         source = "custom"
-    elif encoding is None:
+    elif encoding is None or "open" in family.layers:
         source = "estimate"
     else:
         source = "tiktoken" if family.exact else "calibrated_estimate"

@@ -20,7 +20,7 @@ def probe(kind: Kind, data: bytes) -> Media | None:
     file = io.BytesIO(data)
     try:
         if kind == "image":
-            import imagesize
+            import imagesize  # type: ignore[import-untyped]
 
             width, height = imagesize.get(file)
             return Media(kind, size=(int(width), int(height))) if min(width, height) >= 1 else None

@@ -13,6 +13,7 @@ _STRUCTURE = {
     "title", "default", "examples", "additionalProperties", "$defs", "definitions", "$ref", "$schema",
 }  # fmt: skip
 _UNWRITTEN = {"additionalProperties", "$defs", "definitions", "$ref", "$schema"}
+_encode = json.JSONEncoder(ensure_ascii=False, default=str).encode
 
 
 class Function(NamedTuple):
@@ -40,7 +41,7 @@ def to_json(value: object) -> str:
     if isinstance(value, str):
         return value
     try:
-        return json.dumps(value, ensure_ascii=False, default=str)
+        return _encode(value)
     except (TypeError, ValueError):
         return repr(value)
 

@@ -15,7 +15,13 @@ from langchain_governor.context.cache import RecentCache
 from langchain_governor.context.snapshot import ContextSnapshot, ContextWarning, WarningKind
 from langchain_governor.engine.context_prompt import Prompt
 from langchain_governor.engine.context_snapshot import snapshot_of
-from langchain_governor.engine.counting import RequestCount, load_vocabulary, note_billed, vocabulary_pending
+from langchain_governor.engine.counting import (
+    RequestCount,
+    load_vocabulary,
+    note_billed,
+    unedited,
+    vocabulary_pending,
+)
 from langchain_governor.engine.trimming import trim
 from langchain_governor.errors import ConfigurationError
 
@@ -92,6 +98,7 @@ class Guard:
         if action == "error" and limit is not None:
             raise ContextLimitError(snapshot, limit, _RAISE_FIX)
 
+        token = unedited.set(count if prompt.direct else None)
         try:
             result = await send(messages)
         except Exception as error:
@@ -100,6 +107,8 @@ class Guard:
             messages, count = await self._after_rejection(prompt, whole, count, limit, error, io)
             self._report(prompt, messages, count, limit)
             result = await send(messages)
+        finally:
+            unedited.reset(token)
         note_billed(count, billed_input(result))
         return result
 
@@ -178,5 +187,5 @@ class Guard:
 
 
 def _conversation(prompt: Prompt, count: RequestCount) -> tuple[object, ...]:
-    first = (count.entries[0].digest, prompt.messages[-len(count.entries)].id) if count.entries else None
+    first = (count.entries[0].digest, count.messages[0].id) if count.entries else None
     return prompt.target, prompt.window, prompt.thread, first

@@ -14,6 +14,8 @@ from langchain_governor.context.cache import RecentCache
 from langchain_governor.context.meter import CacheWrite, Meter, Parts, longer_lived
 
 _ENTRY_BYTES = 400
+_ITEM_BYTES = 64
+_TEXT = (str, bytes)
 
 _histories: RecentCache[list["Entry"]] = RecentCache(48 * 1024 * 1024)
 
@@ -34,13 +36,14 @@ class Copier:
             return object()  # Equal to nothing, so the value is always counted again.
 
     def _copy(self, value: Any) -> Any:
-        if isinstance(value, str | bytes):
-            self.size += len(value)
-        elif isinstance(value, dict | list):
-            self.size += 64 * len(value)
-            if isinstance(value, list):
-                return [self._copy(item) for item in value]
+        if isinstance(value, dict):
+            self.size += _ITEM_BYTES * len(value)
             return {key: self._copy(item) for key, item in value.items()}
+        if isinstance(value, list):
+            self.size += _ITEM_BYTES * len(value)
+            return [self._copy(item) for item in value] if value else []
+        if isinstance(value, _TEXT):
+            self.size += len(value)
         return value
 
 
@@ -61,13 +64,13 @@ class Entry:
     """
 
     __slots__ = (
-        "cache_write", "calls", "content", "digest", "has_media", "hosted", "invalid_calls", "name", "own",
-        "reply", "role", "size", "thoughts", "tokens", "type",
+        "cache_write", "calls", "content", "digest", "has_media", "hosted", "index", "invalid_calls", "name",
+        "own", "reply", "role", "size", "thoughts", "tokens", "type",
     )  # fmt: skip
 
     def __init__(self, meter: Meter, message: BaseMessage, index: int, before: "Entry | None") -> None:
         fields, copier, family = message.__dict__, Copier(), meter.family
-        self.type, self.name = fields["type"], fields["name"]
+        self.index, self.type, self.name = index, type(message), fields["name"]
         self.content = copier.copy(fields["content"])
         self.calls = self.invalid_calls = None
         if "tool_calls" in fields and "invalid_tool_calls" in fields:
@@ -84,7 +87,11 @@ class Entry:
         ):  # No provider takes this, but its package says so.
             parts = Parts("user", sealed=copier.size // 4)
             tokens, digest = meter.message(parts)
-        thoughts = meter.thoughts(parts) if parts.thoughts and family.sends_thoughts else 0.0
+        thoughts = (
+            meter.thoughts(parts)
+            if (parts.thoughts or parts.hidden_thoughts) and family.sends_thoughts
+            else 0.0
+        )
         self.role, self.hosted, self.own = parts.role, parts.hosted, tokens + thoughts
         self.tokens: float = tokens
         self.thoughts: float = thoughts
@@ -135,21 +142,22 @@ def _label(message: BaseMessage) -> object:
 
 def _unchanged(messages: Sequence[BaseMessage], entries: list[Entry]) -> int:
     """Return how many leading messages equal their entries. This loop is the cost of a long history."""
-    same = 0
     try:
         for message, entry in zip(messages, entries, strict=False):
             fields = message.__dict__
             if (
                 fields["content"] != entry.content
-                or fields["type"] != entry.type
-                or fields["name"] != entry.name
+                or type(message) is not entry.type
+                or (fields["name"] is not entry.name and fields["name"] != entry.name)
+                or (
+                    entry.calls is not None
+                    and (
+                        fields["tool_calls"] != entry.calls
+                        or fields["invalid_tool_calls"] != entry.invalid_calls
+                    )
+                )
             ):
-                break
-            if entry.calls is not None and (
-                fields["tool_calls"] != entry.calls or fields["invalid_tool_calls"] != entry.invalid_calls
-            ):
-                break
-            same += 1
+                return entry.index
     except (ValueError, TypeError, RuntimeError):  # Values such as arrays refuse to be compared.
-        pass
-    return same
+        return entry.index
+    return min(len(messages), len(entries))

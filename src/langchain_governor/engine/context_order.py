@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 from itertools import takewhile
+from operator import is_
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
@@ -53,6 +54,7 @@ class Place:
 
     Attributes:
         summariser: Deep Agents' summariser, if it is outside the guard.
+        direct: Whether every middleware inside the guard is one of this package's own.
         suspects: The names of other people's middleware inside the guard, until one is seen to change a
             request. In the recommended order there are none, and nothing is watched.
     """
@@ -62,6 +64,7 @@ class Place:
         at = next((index for index, wrapper in enumerate(wrappers) if wrapper is guard), len(wrappers))
         inner = wrappers[at + 1 :]
         self.summariser = next(filter(summarises_on_overflow, wrappers[:at]), None)
+        self.direct = all(_is_ours(type(wrapper)) for wrapper in inner)
         self.suspects: list[str] = []
         self._guard_name: str = guard.name
         # Deep Agents adds to the prompt inside all of the user's middleware, and no order changes that.
@@ -99,9 +102,11 @@ class Place:
             return "the model"
         if self.summariser:
             return None
-        before = count_request(prompt.target, left, system=prompt.system).local
-        if abs(count_request(prompt.target, arrived).local - before) > before // 100:
-            return "the prompt"
+        left = [prompt.system, *left] if prompt.system else left
+        if len(left) != len(arrived) or not all(map(is_, left, arrived)):
+            before = count_request(prompt.target, left).local
+            if abs(count_request(prompt.target, arrived).local - before) > before // 100:
+                return "the prompt"
         # Gemini groups its tools, and a response format may be sent as one.
         comparable = (
             params.get("tools") and prompt.response_format is None and prompt.target.provider != "google"

@@ -30,6 +30,7 @@ class Prompt:
         response_format: The schema of the reply.
         model: The model itself, for a preflight count.
         thread: The conversation's thread id.
+        direct: Whether only this package's code handles the messages between the guard and the model.
     """
 
     target: Target
@@ -41,6 +42,7 @@ class Prompt:
     response_format: object = None
     model: object = None
     thread: str | None = None
+    direct: bool = False
 
     def count(self, messages: Sequence[BaseMessage], counter: Callable[[str], int] | None) -> RequestCount:
         """Count the request locally, with these messages."""

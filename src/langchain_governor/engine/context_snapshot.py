@@ -3,8 +3,9 @@
 import mimetypes
 import os
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from langchain_core.messages import BaseMessage, HumanMessage, convert_to_messages
 from langchain_core.prompt_values import PromptValue
@@ -14,6 +15,7 @@ from langchain_governor._settings import reject_unknown
 from langchain_governor._upstream.media import kind_of
 from langchain_governor._upstream.schemas import read_functions
 from langchain_governor.context.budget import ContextBudget
+from langchain_governor.context.media import Kind
 from langchain_governor.context.probe import probe
 from langchain_governor.context.snapshot import ContextSnapshot
 from langchain_governor.engine.counting import RequestCount, count_request, load_vocabulary
@@ -135,17 +137,15 @@ def _read_file(file: object) -> dict[str, Any]:
         raise ConfigurationError(
             f"{name} is over {_MAX_FILE_BYTES >> 20} MB, more than any model accepts. Split it."
         )
-    mime_type = mimetypes.guess_type(path.name)[0] or ""
-    kind = kind_of(mime_type)
-    if kind and probe(kind, data):
-        return {"type": "file", "mime_type": mime_type, "data": data}
-    try:
-        # Source files such as `.ts` share their ending with a media type, so text is tried for those too.
-        if kind not in ("image", "pdf") and b"\0" not in data:
+    named = kind_of(mimetypes.guess_type(path.name, strict=False)[0] or "")
+    # Source files such as `.ts` share their ending with a media type, so text is tried for those too.
+    if named not in ("image", "pdf") and b"\0" not in data:
+        with suppress(UnicodeDecodeError):
             return {"type": "text", "text": data.decode("utf-8-sig").replace("\r\n", "\n")}
-    except UnicodeDecodeError:
-        pass
+    for kind in (named,) if named else get_args(Kind):
+        if probe(kind, data):
+            return {"type": "file" if kind == "pdf" else kind, "data": data}
     raise ConfigurationError(
-        f"Cannot read {name}: it is not UTF-8 text, or an intact image, PDF, audio or video file with its "
-        "usual ending. Save it as one of those."
+        f"Cannot read {name}: it is not UTF-8 text, or an intact image, PDF, audio or video file. "
+        "Save it as one of those."
     )

@@ -1,7 +1,9 @@
 """Counts a whole request locally, and learns from what the provider billed for the turn before."""
 
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
+from operator import is_
 from typing import Any
 
 from langchain_core.messages import BaseMessage
@@ -34,7 +36,8 @@ class RequestCount:
         system: The part of `local` that is the system prompt.
         tools: The part of `local` that is tools and the response format.
         cache_write: The dearest prompt cache marker in the messages and tools.
-        entries: The counted messages, without a leading system message.
+        messages: The messages, without a leading system message.
+        entries: Their counts.
         setting: A hash of the model, the system prompt and the tools.
         meter: What counted it.
     """
@@ -45,6 +48,7 @@ class RequestCount:
     system: float
     tools: float
     cache_write: CacheWrite
+    messages: Sequence[BaseMessage]
     entries: list[Entry]
     setting: int
     meter: Meter
@@ -53,6 +57,11 @@ class RequestCount:
     def ceiling(self) -> int:
         """The total with the safety margin that a hold uses."""
         return self.total + self.total // _MARGIN_DIVISOR + _MARGIN_TOKENS
+
+
+# Set around a call whose messages were just counted, when no code that could edit them lies before the model.
+# The hold and the callback then need only see that they have the same objects.
+unedited: ContextVar[RequestCount | None] = ContextVar("governor_unedited", default=None)
 
 
 def count_request(
@@ -79,7 +88,16 @@ def count_request(
     framing = meter.framing
     fixed = framing.request + framing.thinking * target.thinking + system_tokens + declared.tokens
 
-    entries, source = count_history(meter, messages), meter.source
+    known, source = unedited.get(), meter.source
+    if (
+        known
+        and known.meter is meter
+        and len(known.entries) == len(messages)
+        and all(map(is_, known.messages, messages))
+    ):
+        entries = known.entries
+    else:
+        entries = count_history(meter, messages)
     total = local = round(fixed)
     if entries:
         last = entries[-1]
@@ -90,7 +108,7 @@ def count_request(
         if last.reply > 0 and (correction := _correction(entries, setting, fixed)) is not None:
             total, source = max(1, local + correction), "anchored"
     return RequestCount(
-        total, source, local, system_tokens, declared.tokens, cache_write, entries, setting, meter
+        total, source, local, system_tokens, declared.tokens, cache_write, messages, entries, setting, meter
     )
 
 

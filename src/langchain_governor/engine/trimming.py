@@ -17,8 +17,7 @@ _MEDIA_MARK = "[{} cut to fit the context window]"
 def trim(messages: Sequence[BaseMessage], count: RequestCount, limit: float) -> list[BaseMessage]:
     """Return the messages to send so that the request's local count is within `limit`, if any are so few."""
     meter, entries = count.meter, count.entries
-    lead = len(messages) - len(entries)  # A leading system message has no entry.
-    history = messages[lead:]
+    history = count.messages
     room = limit - count.local + (entries[-1].tokens + entries[-1].thoughts - 1 if entries else 0)
     pinned = [index for index, message in enumerate(history) if is_pinned(message)]
     plan = plan_trim([entry.role for entry in entries], [entry.own for entry in entries], pinned, room)
@@ -30,7 +29,7 @@ def trim(messages: Sequence[BaseMessage], count: RequestCount, limit: float) -> 
     ]
     if meter.family.binds_thoughts and (plan.allowances or len(kept) < len(history)):
         kept = [without_thoughts(message) for message in kept]
-    return [*messages[:lead], *kept]
+    return [*messages[: len(messages) - len(history)], *kept]
 
 
 def _shorten(message: BaseMessage, allowance: float, meter: Meter) -> BaseMessage:

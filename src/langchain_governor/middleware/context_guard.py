@@ -85,6 +85,7 @@ class ContextGuardMiddleware(ModelHook):
                 await io.call(catalog.warm)
             window = catalog.context_window(target)
         execution = getattr(request.runtime, "execution_info", None)
+        place = self._place()
         prompt = Prompt(
             target=target,
             window=window,
@@ -95,8 +96,8 @@ class ContextGuardMiddleware(ModelHook):
             response_format=request.response_format,
             model=request.model,
             thread=str(execution.thread_id) if execution and execution.thread_id is not None else None,
+            direct=place is not None and place.direct,
         )
-        place = self._place()
 
         async def send(messages: Any) -> Response:
             sent = request if messages is request.messages else request.override(messages=messages)
