@@ -11,9 +11,10 @@ from deepagents import create_deep_agent
 from langchain.agents import create_agent
 from langchain.agents.middleware import SummarizationMiddleware
 from langchain_core.caches import InMemoryCache
-from langchain_core.callbacks import BaseCallbackHandler, Callbacks
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.language_models import FakeListLLM
 from langchain_core.messages import HumanMessage
+from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
@@ -133,13 +134,13 @@ def test_two_recorders_and_a_repeated_middleware_each_count_once(provider, mode)
     assert (len(first.events()), len(second.events()), held(first), held(second)) == (1, 1, 0, 0)
 
 
-def test_a_tools_callbacks_carry_the_accounting_into_a_bare_thread(provider, recorder):
+def test_a_tools_config_carries_the_accounting_into_a_bare_thread(provider, recorder):
     model = provider.model()
 
     @tool
-    def in_thread(callbacks: Callbacks = None) -> str:
+    def in_thread(config: RunnableConfig) -> str:
         """Call a model on a thread."""
-        thread = threading.Thread(target=model.invoke, args=("Hi", {"callbacks": callbacks}))
+        thread = threading.Thread(target=model.invoke, args=("Hi", config))
         thread.start()
         thread.join()
         return "Done."
@@ -287,7 +288,7 @@ def test_a_text_completion_model_is_counted(mode):
 
 
 def test_a_fault_in_the_bookkeeping_loses_no_reply(provider, mode, monkeypatch):
-    monkeypatch.setattr(meter, "read_result", lambda result: 1 / 0)
+    monkeypatch.setattr(meter, "read_result", lambda *_: 1 / 0)
     recorder = recorder_with(Budget(usd=1))
     result = mode.invoke(agent_with(provider.model(max_tokens=100), recorder), ASK)
     assert result["messages"][-1].text == "OK"

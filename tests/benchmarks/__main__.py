@@ -22,7 +22,10 @@ def main():
     for name in arguments.modules or modules:
         print(f"\n{name}\n\n| Measure | Ours | Baseline | Ratio | Bar |\n|---|---|---|---|---|")
         for row in importlib.import_module(f"tests.benchmarks.{name}").run(arguments.quick):
-            cells = [row.name, f"{row.ours:,.4g} {row.unit}" if row.ours < 1000 else f"{row.ours:,.0f} {row.unit}"]
+            cells = [
+                row.name,
+                f"{row.ours:,.4g} {row.unit}" if row.ours < 1000 else f"{row.ours:,.0f} {row.unit}",
+            ]
             if row.baseline:
                 ratio = row.ours / row.baseline
                 bar = "" if row.bar is None else f"{row.bar}{' MISSED' if ratio > row.bar else ''}"

@@ -120,7 +120,9 @@ def pack(model, offered, store=None, **options):
     middleware = [
         governor.ModelRoutingMiddleware({"main": model}, selector=lambda request, models: "main"),
         governor.DynamicPromptMiddleware(lambda request: "Answer as the shop's support desk."),
-        governor.ToolPolicyMiddleware(governor.ToolPolicy(tools=[t.name for t in offered], max_tool_retries=1)),
+        governor.ToolPolicyMiddleware(
+            governor.ToolPolicy(tools=[t.name for t in offered], max_tool_retries=1)
+        ),
         governor.ContextGuardMiddleware(governor.ContextBudget(max_used_percent=90)),
         governor.AccountingMiddleware(recorder(store)),
     ]

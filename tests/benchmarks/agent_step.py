@@ -35,7 +35,9 @@ class Case(NamedTuple):
     def __str__(self):
         words = [f"`{self.method}`", f"{self.messages:,} messages"]
         words += [f"{self.steps}-step runs"] * (self.steps <= 2) + [f"{self.tools} tools"] * (self.tools != 3)
-        return ", ".join(words + ["checkpointer"] * self.checkpointer + [f"{self.runs} at once"] * (self.runs > 1))
+        return ", ".join(
+            words + ["checkpointer"] * self.checkpointer + [f"{self.runs} at once"] * (self.runs > 1)
+        )
 
 
 def caller(agent, case, runner, hooks):
@@ -55,7 +57,9 @@ def caller(agent, case, runner, hooks):
             if "batch" in case.method:
                 result = method(inputs, configs)
             elif "stream" in case.method:
-                result = (drain if case.is_async else list)(method(inputs[0], configs[0], stream_mode="messages"))
+                result = (drain if case.is_async else list)(
+                    method(inputs[0], configs[0], stream_mode="messages")
+                )
             else:
                 result = method(inputs[0], configs[0])
             if case.is_async:

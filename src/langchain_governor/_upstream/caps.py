@@ -37,9 +37,10 @@ def cap_key(model: object, settings: Params) -> str | None:
     return provider_cap_key(target_of(chat).provider)
 
 
-def with_cap(settings: Params, key: str, cap: int) -> dict[str, Any]:
-    """Return the settings with this cap, in place of any other."""
-    return {**{name: value for name, value in settings.items() if name not in CAP_KEYS}, key: cap}
+def with_cap(settings: Params, key: str | None, cap: int) -> dict[str, Any]:
+    """Return the settings with this cap in place of any other, or with none if there is no keyword for it."""
+    others = {name: value for name, value in settings.items() if name not in CAP_KEYS}
+    return others | {key: cap} if key else others
 
 
 def respell_cap(settings: dict[str, Any], model: object) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import functools
 import inspect
 import logging
 import sys
+import warnings
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from contextvars import ContextVar
 from types import MethodType, SimpleNamespace
@@ -94,6 +95,11 @@ def watch_handler_errors(on_veto: Callable[[UUID], None]) -> None:
         return True
 
     logging.getLogger("langchain_core.callbacks.manager").addFilter(keep)
+
+
+def hide_skipped_handlers() -> None:
+    """Silence the warning that follows an async refusal, for each later handler that LangChain then skips."""
+    warnings.filterwarnings("ignore", "coroutine 'ahandle_event' was never awaited", RuntimeWarning)
 
 
 @functools.cache

@@ -1,30 +1,67 @@
 """The running invocation of a LangGraph graph, as seen from one of its tasks.
 
 LangGraph has no public handle on an invocation. Its run id is new after a resume, and callers may share a
-`RunControl` between runs. The loop that executes the graph has what is needed, so this module, and no
-other, reads it. `tests/contracts/test_graph.py` pins each attribute.
+`RunControl` between runs. The loop that executes the graph has what is needed.
+`tests/contracts/test_graph.py` pins each attribute that is read from it.
 """
 
 import hashlib
 import inspect
+import sys
 import weakref
 from collections.abc import Callable, Mapping
 from contextvars import Context
+from types import FrameType
 from typing import Any, NewType
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import BaseMessage, ToolCall
 from langchain_core.runnables.config import var_child_runnable_config
-from langgraph.types import Command
+from langgraph.types import Command, interrupt
 
 Config = Mapping[str, Any]
 Loop = NewType("Loop", object)
 
+_CALLER_DEPTH = 16
 _START = "__start__"
 _INTERRUPT = "__interrupt__"
 
 current_config: Callable[[], Config | None] = var_child_runnable_config.get
+
+
+def caller_config() -> Config | None:
+    """Return the config that was passed to the LangChain runnable which is starting now.
+
+    It is not the current config on a thread that was only handed it, or after the first step of a graph node
+    that is a chain. Callbacks and configure hooks are not given it, so it is read from the caller's frame.
+    """
+    frame: FrameType | None = sys._getframe(1)
+    for _ in range(_CALLER_DEPTH):
+        if frame is None:
+            break
+        if "config" in frame.f_code.co_varnames and frame.f_globals["__name__"].startswith("langchain_core."):
+            config = frame.f_locals.get("config")
+            return config if isinstance(config, dict) else None
+        frame = frame.f_back
+    return None
+
+
+def call_config(metadata: Mapping[str, Any]) -> Config | None:
+    """Return the config of the graph task that makes a call with this metadata, else the current one."""
+    config, task = current_config(), metadata.get("langgraph_checkpoint_ns")
+    if task is None or (config and config.get("metadata", {}).get("langgraph_checkpoint_ns") == task):
+        return config
+    return caller_config() or config
+
+
+def interrupt_task(config: Any, value: object) -> Any:
+    """Call `interrupt` for the task that a config belongs to, whether or not that is the current config."""
+    token = var_child_runnable_config.set(config)
+    try:
+        return interrupt(value)
+    finally:
+        var_child_runnable_config.reset(token)
 
 
 def config_in(context: Context) -> Config | None:

@@ -52,7 +52,7 @@ def governed_stream(
         if first is not _END:
             yield first
             yield from stream
-        offer.cut_short()
+        drive(offer.cut_short())
 
 
 async def agoverned_stream(
@@ -75,4 +75,4 @@ async def agoverned_stream(
             yield first
             async for item in stream:
                 yield item
-        offer.cut_short()
+        await offer.cut_short()

@@ -11,11 +11,11 @@ from typing import Any, NoReturn
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
 from langgraph.errors import GraphInterrupt
-from langgraph.types import Command, interrupt
+from langgraph.types import Command
 
 from langchain_governor._io import IO
 from langchain_governor._upstream.errors import Pause, refusal_error, unwind_error
-from langchain_governor._upstream.graph import current_config, loop_of, task_of
+from langchain_governor._upstream.graph import interrupt_task, loop_of, task_of
 from langchain_governor.engine.frames import Account, Frame
 from langchain_governor.engine.labels import Place
 from langchain_governor.engine.run import new_id
@@ -69,11 +69,11 @@ def _payload(refusal: Refusal, max_grant: Decimal, cut_at: int) -> dict[str, Any
     }
 
 
-def _ask(payload: dict[str, Any], fresh: list[Any]) -> Any:
+def _ask(place: Place, payload: dict[str, Any], fresh: list[Any]) -> Any:
     """Interrupt until one of the `fresh` values comes back. A replayed task first gets its older answers."""
     try:
         while True:
-            answer = interrupt(payload)
+            answer = interrupt_task(place.config, payload)
             if any(answer is value for value in fresh):
                 return answer
     except GraphInterrupt as paused:
@@ -112,8 +112,8 @@ def stop(refusal: Refusal, place: Place, cut_at: int = 0) -> NoReturn:
     policy = _policy(governor)
     # A missing price is the developer's to fix, so it is never shown as a reply or a question.
     behavior = "error" if refusal.reason == "unpriced" else policy.exit_behavior
-    if behavior == "interrupt" and loop_of(current_config()):
-        _ask(_payload(refusal, policy.max_grant, cut_at), [])
+    if behavior == "interrupt" and loop_of(place.config):
+        _ask(place, _payload(refusal, policy.max_grant, cut_at), [])
 
     agent, task = governor.invocation, _governed_task(place, governor)
     node, task_id = task_of(task)
@@ -163,13 +163,13 @@ async def _resume(
     payload = next(
         (p for p in asked if isinstance(p, dict) and p.get("type") in _STOP_REASONS.values()), None
     )
-    if payload is None or not loop_of(current_config()):
+    if payload is None or not loop_of(place.config):
         return
     applying = {status.name for status in await ledger.status(demand.labels, io)}
     if payload["name"] not in applying:
         return
     frame.answered.add((place.task, ledger))
-    answer = _ask(payload, fresh)
+    answer = _ask(place, payload, fresh)
     amount = answer.get("grant") if isinstance(answer, dict) else None
     if amount and policy.max_grant and payload["type"] == _STOP_REASONS["budget"]:
         await ledger.grant(payload["name"], amount, payload["labels"], io, at_most=policy.max_grant)

@@ -12,10 +12,11 @@ from langchain_governor._upstream.chunks import text_chunk
 from langchain_governor._upstream.dispatch import (
     EnforcingHandler,
     both_modes,
+    hide_skipped_handlers,
     stream_wanted,
     watch_handler_errors,
 )
-from langchain_governor._upstream.graph import current_config
+from langchain_governor._upstream.graph import call_config
 from langchain_governor._upstream.targets import EMPTY, Params, shape_of_call, streams_with_usage
 from langchain_governor._upstream.usage import Reading, read_decision
 from langchain_governor.engine.exits import admit
@@ -42,7 +43,7 @@ class MeterHandler(EnforcingHandler):
         raise NotImplementedError
 
     def _place(self, metadata: Mapping[str, Any] | None, parent_id: UUID | None) -> Place:
-        config = current_config()
+        config = call_config(metadata or EMPTY)
         place = place_of(metadata or EMPTY, parent_id, config, frame_of(config) or self.governed_frame)
         if place.frame is None and parent_id is None and (offered := offers.get()):
             return place._replace(run=offered[0].place.run)  # A lone call is the run that its sender began.
@@ -77,6 +78,8 @@ class MeterHandler(EnforcingHandler):
                 if ledger not in call.tabs:
                     call.admitted(ledger, await _hold(call, ledger, not siblings, io))
         except BaseException:
+            if io.is_async:
+                hide_skipped_handlers()
             for unsent in filter(None, (call, *siblings)):
                 await unsent.withdraw(io)
             raise

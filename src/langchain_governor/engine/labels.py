@@ -96,9 +96,14 @@ def place_of(
 def here(config: Config | None = None, model_metadata: Mapping[str, Any] | None = None) -> Place:
     """Describe the call that is about to be made with this config, by a model with this metadata."""
     ambient = current_config()
-    merged = (
-        {**ambient, **{k: v for k, v in config.items() if v}} if ambient and config else config or ambient
-    )
+    merged = config or ambient
+    if ambient and config:
+        configurable = {**ambient.get("configurable", {}), **config.get("configurable", {})}
+        merged = {
+            **ambient,
+            **{key: value for key, value in config.items() if value},
+            "configurable": configurable,
+        }
     if not merged:
         return place_of(model_metadata or {}, None, None, None)
     metadata = merged.get("metadata") or {}
@@ -106,7 +111,7 @@ def here(config: Config | None = None, model_metadata: Mapping[str, Any] | None 
         {**metadata, **model_metadata} if model_metadata else metadata,
         getattr(merged.get("callbacks"), "parent_run_id", None),
         merged,
-        frame_of(ambient) or frame_of(config),
+        frame_of(merged),
     )
 
 

@@ -208,8 +208,8 @@ class Call:
         if isinstance(result, Reading):
             return result
         if error is None and result is not None:
-            return read_result(result)
-        reading = read_error(error or GeneratorExit(), partial_result(self.chunks) or result)
+            return read_result(result, self.chunks)
+        reading = read_error(error or GeneratorExit(), partial_result(self.chunks) or result, self.chunks)
         reading.rejected = reading.rejected and not self.chunks
         return reading
 
@@ -235,7 +235,7 @@ class Call:
             usage = TokenUsage()
         elif usage is None or not reading.complete:
             usage, exact = self._estimate(reading), False
-        elif "count" in self.__dict__ and not reading.inflated:
+        elif (binding or "count" in self.__dict__) and not reading.inflated:
             note_billed(self.count, usage.input_tokens)
 
         events = []

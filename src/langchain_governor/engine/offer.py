@@ -6,7 +6,9 @@ has the sender send again.
 """
 
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import Any, Self, TypeVar
 
 from langchain_core.globals import get_llm_cache
@@ -31,7 +33,9 @@ from langchain_governor.engine.demands import (
 from langchain_governor.engine.exits import admit, stop
 from langchain_governor.engine.labels import Place, here, labels_at
 from langchain_governor.engine.meter import Call
+from langchain_governor.errors import StoreError
 from langchain_governor.limits.demand import Demand
+from langchain_governor.limits.verdict import Refusal
 from langchain_governor.usage.hold import Hold
 from langchain_governor.usage.ledger import Ledger
 
@@ -79,7 +83,6 @@ class Offer:
         self._settings, self._extras = settings, extras or settings
         self._shape = shape_of(model, settings)
         self._key = cap_key(model, settings)
-        self._provider = self._shape.target.provider
         self._calls: list[Call] = []
         self.place: Place = here(config, getattr(self._model, "metadata", None))
 
@@ -103,15 +106,15 @@ class Offer:
                         raise
                     continue
                 except Exception:  # Such as the parser's, on a reply that was cut short.
-                    if not self.cut_short():
+                    if not await self.cut_short():
                         raise
                 else:
-                    if not self.cut_short():
+                    if not await self.cut_short():
                         return result
         finally:
             offers.reset(token)
 
-    def cut_short(self) -> bool:
+    async def cut_short(self) -> bool:
         """Return whether our cap cut the reply and a larger one is worth trying. If it is not, stop."""
         if not (self._lowered and self._cap and self._calls):
             return False
@@ -121,9 +124,18 @@ class Offer:
         call.reading = None
         is_share = self._lowered.lowered == "share" or self._cap < self._lowered.output_cap
         if self._cut_at or call.chunks or not is_share:
-            stop(self._lowered.stop(), self.place, self._cap)
+            stop(await self._after_charge(self._lowered), self.place, self._cap)
         self._cut_at = self._cap
         return True
+
+    async def _after_charge(self, hold: Hold) -> Refusal:
+        """Describe the budget that set a hold's cap, now that the reply has been charged to it."""
+        refusal = hold.stop()
+        with suppress(StoreError):
+            for status in await self.ledger.status(hold.demand.labels, self._io):
+                if status.name == refusal.name:
+                    return replace(refusal, spent=status.spent, held=status.held)
+        return refusal
 
     def __enter__(self) -> Self:
         return self
@@ -250,20 +262,14 @@ class Offer:
         if held and self._covers(held, demand):
             return held
 
-        shape, sent = call.shape, (self._key, self._cap)
-        ignored = self._resends and self._cap and shape.cap != self._cap
-        if shape.target.provider != self._provider:
-            self._provider = shape.target.provider
-            if self._key not in call.params and shape.cap == self._cap:
-                sent = (provider_cap_key(self._provider), self._cap)  # A router has respelt the cap already.
-            self._key = provider_cap_key(self._provider)
+        ignored = self._resends and self._cap and call.shape.cap != self._cap
         may_resend = self._resends < _MAX_RESENDS and not ignored
-        demand.can_lower, demand.take_share = bool(self._key and may_resend), not self._cut_at
+        same_kind = target.provider == self._shape.target.provider
+        demand.can_lower = bool(may_resend and self._key and (same_kind or provider_cap_key(target.provider)))
+        demand.take_share = not self._cut_at
         hold = await admit(self.ledger, demand, call.place, io, held)
         self._keep(hold, limits)
-        if self._cap and limits.max_output and self._cap > limits.max_output:
-            self._lowered = self._cap = None
-        if may_resend and (self._cap or sent[1]) and (hold.lowered or sent != (self._key, self._cap)):
+        if hold.lowered:
             if self._cap and not held:  # An inner middleware's own call spent first, and will again.
                 self._cap = max(self._cap // 2, demand.min_output)
             self._resends += 1

@@ -10,7 +10,7 @@ from langchain_core.tools import ToolException
 
 from langchain_governor._io import IO
 from langchain_governor._upstream.dispatch import both_modes
-from langchain_governor._upstream.graph import current_config, loop_of, under_marker
+from langchain_governor._upstream.graph import caller_config, current_config, loop_of, under_marker
 from langchain_governor.engine.fees import Fee
 from langchain_governor.engine.frames import Account, Frame, frame_of
 from langchain_governor.engine.handler import MeterHandler
@@ -85,7 +85,7 @@ class AccountingWatcher(MeterHandler):
 
 def current_watcher() -> BaseCallbackHandler | None:
     """Return the handler for a call that is configured now, or `None` outside governed agents."""
-    config = current_config()
+    config = current_config() or (caller_config() if _watchers else None)
     loop = loop_of(config)
     if loop is None:
         return None

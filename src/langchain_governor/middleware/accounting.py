@@ -10,6 +10,7 @@ from langgraph.types import Command
 
 from langchain_governor._io import IO
 from langchain_governor._settings import check_choice, reject_unknown
+from langchain_governor._upstream.capped_request import capped
 from langchain_governor._upstream.dispatch import attach_handlers
 from langchain_governor._upstream.errors import Unwind
 from langchain_governor._upstream.graph import current_config
@@ -114,8 +115,8 @@ class AccountingMiddleware(ModelHook):
             "response_format": request.response_format,
         }
 
-        def send(capped: dict[str, Any]) -> Any:
-            return call(request if capped is settings else request.override(model_settings=capped))
+        def send(lowered: dict[str, Any]) -> Any:
+            return call(request if lowered is settings else capped(request, lowered))
 
         ledger, system = self._account.ledger, request.system_message
         async with Offer(

@@ -1,0 +1,28 @@
+"""A model request whose output cap stays right when an inner middleware swaps its model."""
+
+import functools
+from typing import Any
+
+from langchain_governor._upstream.caps import cap_key, with_cap
+from langchain_governor._upstream.hooks import Request
+from langchain_governor._upstream.targets import CAP_KEYS
+
+
+@functools.cache
+def _respelling(base: Any) -> Any:
+    """`override` builds a new instance of the same class, so the constructor sees every change of model."""
+
+    def init(self: Request, **fields: Any) -> None:
+        model, settings = fields["model"], fields["model_settings"] or {}
+        if caps := [cap for name in CAP_KEYS if (cap := settings.get(name))]:
+            largest = (getattr(model, "profile", None) or {}).get("max_output_tokens") or caps[0]
+            settings = with_cap(settings, cap_key(model, settings), min(*caps, largest))
+        base.__init__(self, **fields | {"model_settings": settings})
+
+    return type(base.__name__, (base,), {"__init__": init})
+
+
+def capped(request: Request, settings: dict[str, Any]) -> Request:
+    """Return the request with settings that hold a cap, which each later model gets in its own spelling."""
+    result: Request = _respelling(type(request))(**vars(request) | {"model_settings": settings})
+    return result

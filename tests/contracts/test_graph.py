@@ -1,0 +1,126 @@
+"""What `_upstream/graph.py`, `marker.py` and `errors.py` rely on in LangGraph."""
+
+import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import AgentMiddleware
+from langchain_core.tools import tool
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.errors import ParentCommand
+from langgraph.func import entrypoint
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.types import Command, RetryPolicy, interrupt
+
+from langchain_governor import Budget, BudgetExceededError, UsageRecorder
+from langchain_governor._upstream.graph import Invocation, current_config, loop_of, task_of
+from langchain_governor._upstream.marker import marked_state
+from langchain_governor.testing import Reply, ScriptedChatModel
+
+THREAD = {"configurable": {"thread_id": 7}}
+ASK = {"messages": "Hi"}
+
+
+def running():
+    loop = loop_of(current_config())
+    assert loop is not None, "a task's `__pregel_call` no longer leads to its loop"
+    return Invocation(loop)
+
+
+def graph_of(node, checkpointer=None, **options):
+    return (
+        StateGraph(MessagesState)
+        .add_node("work", node, **options)
+        .add_edge(START, "work")
+        .compile(checkpointer)
+    )
+
+
+@pytest.mark.parametrize("api", ["graph", "functional"])
+def test_the_start_channels_version_changes_with_new_input_only(mode, api):
+    turns, answers, completed = [], [], []
+
+    def work(state):
+        turns.append(running().turn())
+        running().on_completion(lambda: completed.append(len(turns)))
+        answers.append(interrupt("Go on?") is running().resume_values()[0])
+
+    saver = InMemorySaver()
+    graph = graph_of(work, saver) if api == "graph" else entrypoint(saver)(work)
+    for given in (ASK, Command(resume={"go": True}), ASK):
+        mode.invoke(graph, given, THREAD)
+    assert turns[0] == turns[1] != turns[2], "the `__start__` version no longer identifies a turn"
+    assert answers == [True], "`interrupt` no longer returns the very object in `loop.input`"
+    assert completed == [2], "`loop.status` or `loop.stack` changed"
+
+
+def test_a_resumed_task_still_has_its_interrupt_among_the_pending_writes(mode):
+    pending = []
+
+    def work(state):
+        _, task_id = task_of(current_config()["metadata"]["langgraph_checkpoint_ns"])
+        pending.append(running().pending_interrupts(task_id))
+        interrupt("Go on?")
+
+    graph = graph_of(work, InMemorySaver())
+    for given in (ASK, Command(resume=True)):
+        mode.invoke(graph, given, THREAD)
+    assert pending == [[], ["Go on?"]], "`loop.checkpoint_pending_writes` changed"
+
+
+def test_a_tool_task_can_read_its_agent(mode):
+    seen = {}
+
+    class Marking(AgentMiddleware):
+        state_schema = marked_state("test", "mark", {})
+
+    @tool(return_direct=True)
+    def probe() -> str:
+        """Look around."""
+        agent = running()
+        node, task_id = task_of(current_config()["metadata"]["langgraph_checkpoint_ns"])
+        outer = Invocation(agent.parent())
+        seen.update(
+            {
+                "the graph behind `loop._migrate_checkpoint`": agent.name == "support",
+                "`loop.specs`": agent.markers() == ["mark"] and agent.is_agent and not outer.is_agent,
+                "a task's namespace": node == "tools",
+                "`loop.tasks`, or a tool task's input": agent.tool_calls(task_id)[0]["name"] == "probe",
+                "`loop.nodes`": agent.returns_direct("probe"),
+                "`loop.channels`": len(agent.messages()) == 2,
+                "`loop.status`": not agent.finished,
+                "`loop.config`": (outer.thread, outer.context) == ("7", {"user": "u"}),
+                "`loop.manager`": outer.chain_ids()[1] is None and agent.chain_ids()[1] is not None,
+            }
+        )
+        return "Done."
+
+    model = ScriptedChatModel(replies=[Reply(tool_calls=["probe"])])
+    agent = create_agent(model, [probe], middleware=[Marking()], name="support")
+    mode.invoke(
+        graph_of(agent), ASK, {**THREAD, "metadata": {"lc_agent_name": "forged"}}, context={"user": "u"}
+    )
+    assert seen
+    assert [what for what, holds in seen.items() if not holds] == [], "these changed in LangGraph"
+
+
+def test_a_parent_command_ends_the_task_that_it_names_from_any_depth(mode):
+    def outer(state):
+        namespace = current_config()["metadata"]["langgraph_checkpoint_ns"]
+
+        def inner(state):
+            raise ParentCommand(Command(graph=namespace, update={"messages": "Ended."}))
+
+        graph_of(inner).invoke(state)
+
+    assert mode.invoke(graph_of(outer), ASK)["messages"][-1].text == "Ended."
+
+
+def test_a_retry_policy_lets_a_refusal_through_at_once(mode):
+    recorder = UsageRecorder(limits=[Budget(usd=0)])
+
+    def work(state):
+        with recorder.spend("ocr", usd=1):
+            pass
+
+    with pytest.raises(BudgetExceededError):
+        mode.invoke(graph_of(work, retry_policy=RetryPolicy(retry_on=Exception, initial_interval=0)), ASK)
+    assert recorder.summary().refused_calls == 1, "LangGraph now retries a GraphBubbleUp"
