@@ -98,7 +98,7 @@ def respond(request):
     )
 
 
-@pytest.mark.filterwarnings("ignore:TodoListMiddleware changes the prompt after")
+@pytest.mark.filterwarnings("ignore:.*after ContextGuardMiddleware has measured")
 @pytest.mark.parametrize("strategy", [ToolStrategy, ProviderStrategy])
 @pytest.mark.parametrize("place", ["before", "after"])
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)

@@ -10,10 +10,18 @@ from deepagents.backends import FilesystemBackend, StateBackend
 from langchain.agents import AgentState, create_agent
 from langchain.agents.middleware import TodoListMiddleware
 from langchain_core.tools import tool
+from langgraph.errors import GraphRecursionError
 from langgraph.store.memory import InMemoryStore
 from pydantic import BaseModel
 
-from langchain_governor import ConfigurationError, ContextBudget, ContextLimitError, PromptPolicy, ToolPolicy
+from langchain_governor import (
+    Budget,
+    ConfigurationError,
+    ContextBudget,
+    ContextLimitError,
+    PromptPolicy,
+    ToolPolicy,
+)
 from tests.deep.kit import by_role, playing, registry_of, role_of
 from tests.policies.kit import GO, noting_tools, results, task
 from tests.support.provider import Reply
@@ -85,6 +93,23 @@ def test_what_the_binding_does_not_set_can_be_passed_beside_it(provider):
     ).to_create_agent_kwargs()
     create_agent(**kwargs, tools=noting_tools([], "a", "b"), system_prompt="Mine.").invoke(GO)
     assert (provider.requests[0].tools, provider.requests[0].system) == (["a"], "Mine.")
+
+
+def test_the_five_middleware_cost_an_endless_loop_no_step(provider, mode):
+    provider.script(Reply(tool_calls=["a"]))
+    tools = noting_tools([], "a")
+    policy = ToolPolicy(tools=tools, when=lambda tool, request: True, allow_parallel_tool_calls=False)
+    injection = registry_of(Budget(usd=5)).augment("default", prompt=lambda request: "Go on.", tools=policy)
+    governed = injection.to_create_agent_kwargs()
+    assert len(governed["middleware"]) == 5
+
+    calls = []
+    for kwargs in ({"model": provider.model(), "tools": tools}, governed):
+        provider.requests.clear()
+        with pytest.raises(GraphRecursionError):
+            mode.invoke(create_agent(**kwargs), GO, {"recursion_limit": 25})
+        calls.append(len(provider.requests))
+    assert calls == [13, 13]
 
 
 def test_the_guard_is_on_by_default(provider, mode):
@@ -191,6 +216,25 @@ def test_a_subagent_inherits_tools_unless_it_has_its_own(provider, tools, offere
     provider.respond = by_role(main=[[task("helper")]])
     create_deep_agent(**main.to_deep_agent_kwargs([helper])).invoke(GO)
     assert {"a", "b"} & set(provider.requests[1].tools) == offered
+
+
+@pytest.mark.parametrize("selection", ["all", "filtered"])
+def test_a_tool_that_replaces_one_of_the_harness_is_under_the_policy(provider, selection):
+    ran = []
+    policy = ToolPolicy(tools=noting_tools(ran, "ls"), selection=selection, when=lambda tool, request: False)
+    provider.respond = by_role(main=[["ls", task("general-purpose")]], general_purpose=[["ls"]])
+    create_deep_agent(**playing(registry_of(), "main", tools=policy).to_deep_agent_kwargs()).invoke(GO)
+    assert (ran, len(provider.requests)) == ([], 4)
+
+
+def test_a_withheld_provider_tool_is_offered_to_no_subagent(provider):
+    search = {"type": "web_search_20250305", "name": "web_search"}
+    policy = ToolPolicy(tools=[search], when=lambda tool, request: False)
+    plain = {"name": "plain", "description": "Helps.", "system_prompt": "Role: plain."}
+    provider.respond = by_role(main=[[task("general-purpose"), task("plain")]])
+    main = playing(registry_of(), "main", "research", tools=policy)
+    create_deep_agent(**main.to_deep_agent_kwargs([plain])).invoke(GO)
+    assert ["web_search" in request.tools for request in provider.requests] == [False] * 4
 
 
 def test_a_subagents_template_reads_the_parents_context_and_state(provider, mode):

@@ -27,7 +27,7 @@ PLAIN = {"name": "plain", "description": "Helps.", "system_prompt": "Role: plain
 @tool
 def read(reader: str) -> str:
     """Read a long page."""
-    return f"Read by {reader}. " + "word " * 2_400
+    return f"Read by {reader}. " + "word " * 1_000
 
 
 def test_every_call_of_three_parallel_summarising_subagents_is_under_the_right_agent(provider, mode):
@@ -46,7 +46,7 @@ def test_every_call_of_three_parallel_summarising_subagents_is_under_the_right_a
         steps[role] += 1
         if role == "main" and steps[role] == 1:
             return Reply(tool_calls=[task(name) for name in TRIO])
-        calls = [("read", {"reader": role})] if steps[role] <= 9 else []
+        calls = [("read", {"reader": role})] if steps[role] <= 16 else []
         return Reply("Fine.", tool_calls=calls, gate=together if steps[role] == 1 else None)
 
     def place_of(request):

@@ -110,6 +110,13 @@ def test_order_holds_when_an_outer_middleware_delays_or_answers_calls(mode, conf
     assert (log, len(results(state["messages"]))) == (one_by_one(0, 1, 2), 4)
 
 
+def test_order_holds_in_a_stream(mode):
+    log = []
+    agent = create_agent(calling(*steps(0, 1, 2)), [stepper(log)], middleware=[Meddler(), SERIAL])
+    mode.stream(agent, GO, stream_mode=["messages", "custom"], subgraphs=True)
+    assert log == one_by_one(0, 1, 2)
+
+
 def test_later_calls_wait_for_an_interrupted_one_and_none_runs_twice(mode):
     log = []
     step = stepper(log, lambda n: n in (1, 2) and interrupt(n))

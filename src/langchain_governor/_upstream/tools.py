@@ -51,7 +51,8 @@ class _OneCallRequest(ModelRequest[Any]):
         choice = fields.get("tool_choice")
         if fields.get("tools") and choice not in ("none", {"type": "none"}) and _takes_flag(fields["model"]):
             settings[_FLAG] = False
-        super().__init__(**fields | {"model_settings": settings})
+        fields["model_settings"] = settings
+        super().__init__(**fields)
 
 
 def without_parallel_calls(request: Request) -> Request:

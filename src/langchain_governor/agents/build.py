@@ -62,7 +62,8 @@ def create_profile_agent(
         for sub in profile.subagents
     ]
     kwargs = main.to_deep_agent_kwargs(subagents) if subagents else main.to_create_agent_kwargs()
-    agent: CompiledStateGraph[Any, Any, Any, Any] = create(**{"name": profile.name} | kwargs | passed_on)
+    passed_on.setdefault("name", profile.name)
+    agent: CompiledStateGraph[Any, Any, Any, Any] = create(**kwargs, **passed_on)
     return agent
 
 

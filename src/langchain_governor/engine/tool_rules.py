@@ -38,11 +38,11 @@ class ToolRules:
         self.policy = policy
         allowed = policy.allowed
         self._allowed = None if allowed is None else allowed | exempt
-        self._exempt = exempt - (allowed or frozenset())
+        self._own_tools = frozenset(map(tool_name, policy.objects))
+        self._exempt = exempt - self._own_tools - (allowed or frozenset())
         self._denied = policy.denied
         self._heirs = heirs
         self._provider_tools = {tool_name(tool): tool for tool in policy.objects if isinstance(tool, dict)}
-        self._own_tools = frozenset(map(tool_name, policy.objects))
         self._spelling_checked = False
 
     @property

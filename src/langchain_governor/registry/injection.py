@@ -221,7 +221,7 @@ def _checked_middleware(middleware: object) -> list[Middleware]:
 
 
 def _checked_subagents(subagents: object) -> list[Mapping[str, Any]]:
-    specs = list(subagents) if isinstance(subagents, Iterable) else [subagents]
+    specs: list[Any] = list(subagents) if isinstance(subagents, Iterable) else [subagents]
     names = set()
     for spec in specs:
         if not isinstance(spec, Mapping) or "name" not in spec:
