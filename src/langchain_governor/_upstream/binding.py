@@ -25,7 +25,6 @@ class ModelBinding:
         context_window: The window that the profile gives.
         max_output_tokens: The model's largest output cap.
         profile_version: The version of the configuration that the runtime came from.
-        priced: False when calls have no per-token price, whatever the model's name.
         accepts_cap: False when the back end rejects an output cap.
         on_event: Hears each event of this model, for the runtime's own totals.
     """
@@ -36,7 +35,6 @@ class ModelBinding:
     context_window: int | None = None
     max_output_tokens: int | None = None
     profile_version: str | None = None
-    priced: bool = True
     accepts_cap: bool = True
     on_event: Callable[[UsageEvent], None] | None = None
 

@@ -77,7 +77,6 @@ def cache_write_of(count: RequestCount, params: Params) -> str | None:
 def size_demand(
     demand: Demand,
     ledger: Ledger,
-    place: Place,
     shape: Shape,
     room: Room,
     count: RequestCount,
@@ -89,7 +88,7 @@ def size_demand(
     demand.replies = shape.replies
     demand.min_output = min(room.cap, shape.thinking_budget + USEFUL_REPLY)
     rates = ledger.prices.worst_rates(shape.target, count.ceiling, time.time(), cache_write=cache_write)
-    if rates and (place.binding is None or place.binding.priced):
+    if rates:
         per_input, demand.output_usd, fixed = rates
         demand.input_usd = per_input * count.ceiling + fixed
         demand.expected_input_usd = per_input * count.total + fixed

@@ -74,6 +74,8 @@ class MeterHandler(EnforcingHandler):
                 call = Call(
                     run_id, place, shape_of_call(params, place.metadata, fields, declared), messages, params
                 )
+                if io.is_async:
+                    call.follow_task()
             for ledger in self._ledgers(call.place.frame):
                 if ledger not in call.tabs:
                     call.admitted(ledger, await _hold(call, ledger, not siblings, io))
@@ -165,7 +167,7 @@ async def _hold(call: Call, ledger: Ledger, can_wait: bool, io: IO) -> Hold:
 def _vetoed(run_id: UUID) -> None:
     if call := open_calls.get(run_id.int):
         for unsent in (call, *_siblings(call.place.metadata, call)):
-            unsent.abandon()
+            unsent.abandon(None)
 
 
 def _siblings(metadata: Params | None, call: Call | None) -> list[Call]:

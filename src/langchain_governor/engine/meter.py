@@ -1,5 +1,6 @@
 """One model call, as the callbacks see it: held before it is sent, and settled when it ends."""
 
+import asyncio
 import logging
 import time
 import warnings
@@ -8,6 +9,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import cached_property, partial
+from itertools import zip_longest
 from typing import NamedTuple
 from uuid import UUID
 
@@ -17,6 +19,7 @@ from langchain_core.outputs import ChatGenerationChunk, LLMResult
 from langchain_governor._io import IO
 from langchain_governor._upstream.chunks import EventText, chunk_text, partial_result
 from langchain_governor._upstream.model_limits import ModelLimits
+from langchain_governor._upstream.schemas import format_in
 from langchain_governor._upstream.targets import Params, Shape
 from langchain_governor._upstream.usage import Reading, read_error, read_result
 from langchain_governor.engine.counting import (
@@ -48,7 +51,6 @@ logger = logging.getLogger("langchain_governor")
 # By LangChain's run id. Every handler of ours on a call finds it here, so it is one event for each ledger.
 open_calls: dict[int, "Call"] = {}
 
-_UNPRICED = Charge(None, None, Decimal(0))
 _FREE = Charge(Decimal(0), None, Decimal(0))
 # A stream is cut off a little early, since its tokens are only estimated.
 _CUT_MARGIN = 1.1
@@ -79,6 +81,7 @@ class Call:
     allowance: Hold | None = None
     _first_chunk: float | None = None
     _events: EventText | None = None
+    _task: "asyncio.Task[object] | None" = None
     _written = 0
     _uncounted = ""
     _cut_off = False
@@ -104,7 +107,7 @@ class Call:
             self.messages,
             tools=params.get("tools") or (),
             tool_choice=params.get("tool_choice"),
-            response_format=params.get("response_format"),
+            response_format=format_in(params),
         )
 
     async def demand(
@@ -117,9 +120,7 @@ class Call:
         if ledger.limited:
             demand.can_wait = can_wait
             room = room_of(shape, limits or limits_of(shape.target, place.binding))
-            size_demand(
-                demand, ledger, place, shape, room, self.count, cache_write_of(self.count, self.params)
-            )
+            size_demand(demand, ledger, shape, room, self.count, cache_write_of(self.count, self.params))
         return demand
 
     def admitted(self, ledger: Ledger, hold: Hold) -> None:
@@ -135,7 +136,20 @@ class Call:
         return open_calls.get(self._key) is self
 
     def _close(self) -> bool:
+        if self._task:
+            self._task.remove_done_callback(self._task_done)
+            self._task = None
         return self.is_open and open_calls.pop(self._key, None) is self
+
+    def follow_task(self) -> None:
+        """Settle the call if the running task is cancelled, which older LangChain does not report."""
+        self._task = asyncio.current_task()
+        if self._task:
+            self._task.add_done_callback(self._task_done)
+
+    def _task_done(self, task: "asyncio.Task[object]") -> None:
+        if task.cancelled() and (events := self.abandon(asyncio.CancelledError())):
+            self.place.tell(events[0])
 
     def on_chunk(self, chunk: ChatGenerationChunk) -> None:
         """Keep a streamed chunk, and cut the stream off if the money has run out."""
@@ -194,15 +208,14 @@ class Call:
         if error is None and self.reading and self.reading.usage is None and not self.reading.cached:
             _warn_no_usage(self)
 
-    def abandon(self) -> None:
-        """Settle a call that will get no end event. One that has streamed nothing is taken as never sent."""
-        if self._close():
-            error = GeneratorExit()
-            events = (
-                self._events_for(self._read(None, error), error) if self.chunks else [None] * len(self.tabs)
-            )
-            for (ledger, tab), event in zip(self.tabs.items(), events, strict=True):
-                ledger.settle_soon(tab.hold, event)
+    def abandon(self, error: BaseException | None) -> list[UsageEvent]:
+        """Settle a call that will get no end event, from any thread. With no error, it was never sent."""
+        if not self._close():
+            return []
+        events = self._events_for(self._read(None, error), error) if error else []
+        for (ledger, tab), event in zip_longest(self.tabs.items(), events):
+            ledger.settle_soon(tab.hold, event)
+        return events
 
     def _read(self, result: LLMResult | Reading | None, error: BaseException | None) -> Reading:
         if isinstance(result, Reading):
@@ -240,8 +253,8 @@ class Call:
 
         events = []
         for hold, prices in self.tabs.values():
-            if free or (binding and not binding.priced):
-                charge = _FREE if free else _UNPRICED
+            if free:
+                charge = _FREE
             else:
                 lifetime = cache_write_of(self.count, self.params) if usage.cache_write_tokens else None
                 charge = prices.charge(target, reading.served_model, usage, self._began, cache_write=lifetime)
@@ -300,13 +313,15 @@ def error_name(error: BaseException) -> str:
 def _dropped(key: int, reference: object) -> None:
     call = open_calls.get(key)
     if call and call._dropped is reference:
-        call.abandon()
+        call.abandon(GeneratorExit())
 
 
 _warned: weakref.WeakKeyDictionary[Ledger, set[str]] = weakref.WeakKeyDictionary()
 
 
 def _warn_no_usage(call: Call) -> None:
+    if call.params.get("_type") == "governor-call":  # A plain function, which need not report usage.
+        return
     model = str(call.shape.target)
     seen = _warned.setdefault(next(iter(call.tabs)), set())
     if model not in seen:

@@ -19,6 +19,7 @@ from langchain_governor._upstream.caps import cap_key, provider_cap_key, with_ca
 from langchain_governor._upstream.errors import Resend
 from langchain_governor._upstream.graph import Config
 from langchain_governor._upstream.model_limits import ModelLimits
+from langchain_governor._upstream.schemas import format_in
 from langchain_governor._upstream.targets import chat_model_in, shape_of
 from langchain_governor.engine.context_tools import count_tools
 from langchain_governor.engine.counting import count_request
@@ -169,14 +170,14 @@ class Offer:
             system=self._system,
             tools=extras.get("tools") or (),
             tool_choice=extras.get("tool_choice"),
-            response_format=extras.get("response_format"),
+            response_format=format_in(extras),
         )
         sent = [self._system, *self._messages] if self._system else list(self._messages)
         self._counted = count, sent, sent and sent[-1].content
         limits = limits_of(shape.target, place.binding, getattr(self._model, "profile", None))
         demand = bare_demand(place, labels_at(place, ledger, shape.target.name), shape.target)
         size_demand(
-            demand, ledger, place, shape, room_of(shape, limits), count, cache_write_of(count, self._settings)
+            demand, ledger, shape, room_of(shape, limits), count, cache_write_of(count, self._settings)
         )
         demand.can_lower = True
         if self._cut_at:
@@ -230,18 +231,11 @@ class Offer:
         if call.messages != sent or (sent and sent[-1].content is not content) or "cache_control" in params:
             return None
         has_system = bool(sent) and sent[0].type == "system"
-        tools, choice, form = (
-            params.get("tools") or (),
-            params.get("tool_choice"),
-            params.get("response_format"),
-        )
-        declared = count_tools(count.meter, tools, choice, form, has_system)
-        if declared.tokens > count.tools + _SLACK_TOKENS or declared.cache_write not in (
-            None,
-            count.cache_write,
-        ):
+        tools, choice = params.get("tools") or (), params.get("tool_choice")
+        declared = count_tools(count.meter, tools, choice, format_in(params), has_system)
+        if declared.tokens > count.tools + _SLACK_TOKENS or call.place.binding is not self.place.binding:
             return None
-        if call.place.binding is not self.place.binding:
+        if declared.cache_write not in (None, count.cache_write):
             return None
         if labels_at(call.place, self.ledger, shape.target.name) != held.demand.labels:
             return None
