@@ -24,7 +24,7 @@ async def governed_call(
     config: Config | None = None,
 ) -> T:
     """Call a metered model through `send`, with the keywords that keep its reply within the limits."""
-    if not ledger.limited:
+    if not (ledger.limited or io.is_async):  # An async offer also settles a call that is cancelled.
         return await send(settings)
     async with Offer(ledger, model, messages, settings, io, config) as offer:
         return await offer.send(send)

@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import Any, Self, TypeVar
 
 from langchain_core.globals import get_llm_cache
-from langchain_core.messages import BaseMessage, SystemMessage
+from langchain_core.messages import BaseMessage, SystemMessage, convert_to_messages
 
 from langchain_governor._io import IO, drive
 from langchain_governor._upstream.caps import cap_key, provider_cap_key, with_cap
@@ -173,7 +173,7 @@ class Offer:
             response_format=format_in(extras),
         )
         sent = [self._system, *self._messages] if self._system else list(self._messages)
-        self._counted = count, sent, sent and sent[-1].content
+        self._counted = count, sent, getattr(sent[-1], "content", None) if sent else None
         limits = limits_of(shape.target, place.binding, getattr(self._model, "profile", None))
         demand = bare_demand(place, labels_at(place, ledger, shape.target.name), shape.target)
         size_demand(
@@ -206,7 +206,7 @@ class Offer:
             return False
         if not self._messages or (self._cap and call.shape.cap == self._cap):
             return True
-        last = self._messages[-1]
+        (last,) = convert_to_messages(self._messages[-1:])
         return any(
             m is last or (m.id == last.id and (m.id or m.type == last.type)) for m in reversed(call.messages)
         )
