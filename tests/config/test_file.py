@@ -75,7 +75,7 @@ def test_a_file_with_no_version_is_named_by_its_settings(write):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "profiles: is missing"),
+        ("# Nothing yet", "it is empty"),
         ("[profile.a]", "profile: unknown key. Did you mean 'profiles'"),
         (A + "temprature = 1", "profiles.a.temprature: unknown key. Did you mean 'temperature'"),
         (A + 'layers = ["org"]', "move it above the first"),

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
 import pytest
+from langchain.agents import create_agent
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import HumanMessage
 from langchain_core.output_parsers import StrOutputParser
@@ -16,6 +17,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 
 from langchain_governor import (
     LLM,
+    AccountingMiddleware,
     Budget,
     BudgetExceededError,
     ChatModelProfile,
@@ -136,6 +138,22 @@ def test_bound_tools_reach_a_fallback_in_its_own_format_and_the_run_id_is_used_o
     assert starts[0] == config["run_id"] != starts[1]
 
 
+def test_a_runtime_can_be_an_agents_model(mode, provider_env):
+    provider_env.script(Reply(tool_calls=[("look", {"order": 7})]), "Shipped")
+    llm = LLM(CLAUDE, priced(Budget(usd=0.5)))
+    agent = create_agent(llm, [look], middleware=[AccountingMiddleware(llm.recorder)])
+    assert mode.invoke(agent, {"messages": "Hi"})["messages"][-1].text == "Shipped"
+    assert (llm.usage.calls, llm.recorder.summary().cost_usd) == (2, provider_env.bill)
+
+
+def test_a_chain_can_describe_itself():
+    llm = LLM(GPT)
+    for step in (llm, llm.structured({"title": "Answer", "type": "object"})):
+        chain = ChatPromptTemplate([("user", "{question}")]) | step
+        assert step.get_name() in [node.name for node in chain.get_graph().nodes.values()]
+        assert chain.get_output_jsonschema()
+
+
 def test_nothing_needs_a_key_until_the_first_call():
     llm = LLM(CLAUDE)
     snapshot = llm.context_snapshot(messages="Hello", tools=[look], reserve_output_tokens=500)
@@ -209,7 +227,7 @@ def test_from_model_keeps_what_a_runtime_knew(provider):
         (lambda: LLM(ChatModelProfile(model=GPT, fallbacks=["spare"])), "needs a registry"),
         (lambda: LLM.from_model(GPT), "chat model"),
         (lambda: LLM.from_model(ScriptedChatModel(), context_window=-1), "context_window"),
-        (lambda: LLM(GPT).invoke({"messages": "Hi"}), "list of messages"),
+        (lambda: LLM(GPT).invoke({"messages": "Hi"}), "list of LangChain messages"),
         (lambda: LLM(GPT).invoke([("nobody", "Hi")]), "messages"),
         (lambda: LLM(GPT).context_snapshot(tool=[look]), "Did you mean 'tools'"),
     ],

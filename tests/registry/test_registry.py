@@ -75,6 +75,7 @@ def test_a_runtime_is_found_by_any_of_its_names():
         assert registry[name] is triage
     assert registry["classify"].uuid == triage.uuid
     assert (list(registry), len(registry), "nothing" in registry) == (["triage", "writer"], 2, False)
+    assert (dict(registry.items())["triage"], registry.get("nothing")) == (triage, None)
     with pytest.raises(KeyError, match="Did you mean 'writer'"):
         registry["writter"]
 
@@ -139,6 +140,22 @@ def test_the_router_follows_the_purpose_and_refuses_any_other(mode, provider_env
         ("triage", "the purpose is 'classify'"),
         ("triage", "the agent's own model"),
     ]
+
+
+@pytest.mark.parametrize(
+    "selector",
+    [
+        lambda _, models: "writer",
+        lambda _, models: models["writer"],
+        lambda _, models: models["writer"].runnable,
+    ],
+)
+def test_whatever_a_selector_returns_brings_its_overrides_and_fallbacks(mode, provider_env, selector):
+    provider_env.script(Reply(status=503), "Spare")
+    registry = registry_of(override({"org": "acme"}, writer={"fallbacks": ["triage"]}))
+    agent = create_agent(ScriptedChatModel(), middleware=[registry.model_router(selector)])
+    assert mode.invoke(agent, {"messages": "Hi"}, labelled(org="acme"))["messages"][-1].text == "Spare"
+    assert [event.routing.key for event in registry.recorder.events()] == ["writer", "triage"]
 
 
 def test_a_callers_purpose_cannot_move_an_agent_that_is_bound_to_a_key(provider_env):

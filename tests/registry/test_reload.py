@@ -67,7 +67,7 @@ def test_a_built_agent_follows_a_reload_and_spend_and_identity_are_kept(mode, fi
 @pytest.mark.parametrize(
     "broken",
     [
-        "",
+        "version = 1",
         "version = ",
         text(1, budget=-1),
         text(1, budget=0).replace('["spare"]', '["main"]'),
@@ -75,7 +75,7 @@ def test_a_built_agent_follows_a_reload_and_spend_and_identity_are_kept(mode, fi
         text(1, budget=0, head='rate_limits = [{ requests = 1, name = "from code" }]'),
         text(1, budget=0).replace("spare", "renamed"),
     ],
-    ids=["empty", "syntax", "amount", "cycle", "store", "same name", "key function orphaned"],
+    ids=["half written", "syntax", "amount", "cycle", "store", "same name", "key function orphaned"],
 )
 def test_an_invalid_file_changes_nothing(file, broken):
     registry = LLMRegistry.from_file(

@@ -10,7 +10,7 @@ from langchain_core.exceptions import OutputParserException
 from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.runnables import RunnableLambda
 from langgraph.graph import START, StateGraph
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, ValidationError
 
 from langchain_governor import (
     LLM,
@@ -137,6 +137,11 @@ def test_it_falls_back_to_another_provider(mode, provider_env):
         LLMRegistry.from_profiles(profiles)["main"].structured(Patch, include_raw=True), "Fix it"
     )
     assert (result["parsed"].lines, result["attempts"], result["usage"].calls) == (1, 1, 2)
+
+
+def test_a_setting_that_the_model_rejects_is_not_taken_for_a_bad_reply(provider):
+    with pytest.raises(ValidationError, match="no_such_setting"):
+        runtime(provider, "gemini").structured(Patch).invoke("Fix it", no_such_setting=1)
 
 
 def test_a_typed_dict_and_a_json_schema_give_dicts(provider):

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import AgentMiddleware
+from langchain.agents.middleware import AgentMiddleware, wrap_model_call
 from langchain_core.exceptions import ModelError
 from langchain_core.tools import tool
 
@@ -414,6 +414,19 @@ def test_a_request_that_outgrows_the_window_goes_to_the_larger_model_unsent(prov
     ask(registry, LONG)
     assert served(registry) == [("main", "ok"), ("large", "ok")]
     assert registry.recorder.events()[1].routing.reason.startswith("larger than 'main'")
+
+
+@pytest.mark.parametrize("history", [0, 40])
+def test_messages_that_other_middleware_added_as_dicts_or_pairs_are_counted_and_sent(provider, history):
+    @wrap_model_call
+    def add(request, handler):
+        added = [("system", "Be brief."), *request.messages, {"role": "user", "content": LONG}]
+        return handler(request.override(messages=added))
+
+    registry = with_larger()
+    agent = create_agent(registry["main"].runnable, middleware=[add, registry.model_router()])
+    agent.invoke({"messages": ["Hi"] * (history + 1)})
+    assert (served(registry), provider.requests[0].system) == ([("large", "ok")], "Be brief.")
 
 
 def test_the_providers_own_word_that_a_request_is_too_long_also_counts(provider, ask):

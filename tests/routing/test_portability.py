@@ -18,7 +18,7 @@ from langchain_governor.engine.routing_history import portable_history
 from tests.support.provider import APIS
 
 MARKER = {"cache_control": {"type": "ephemeral"}}
-OPENAI = Dialect("openai", claude=False, chat_completions=True)
+OPENAI = Dialect("openai", claude=False)
 
 
 @tool(extras=MARKER)

@@ -21,11 +21,14 @@ _STREAM_ERRORS = ("overloaded_error", "api_error", "rate_limit_error", "timeout_
 
 def is_outage(error: BaseException) -> bool:
     """Return whether the error is a timeout, a 429, a 5xx or a failed connection."""
-    cause: BaseException | None = error
-    while cause is not None:  # The SDKs report a key function's failure as a connection error.
-        if isinstance(cause, GovernorError):
-            return False
-        cause = cause.__cause__
+    chain = [error]
+    while (cause := chain[-1].__cause__) is not None and cause not in chain:
+        chain.append(cause)
+    # The SDKs report a key function's failure as a connection error, and Gemini's package hides a status.
+    return not any(isinstance(each, GovernorError) for each in chain) and any(map(_says_outage, chain))
+
+
+def _says_outage(error: BaseException) -> bool:
     if isinstance(error, ModelError):
         return error.is_retryable
     if isinstance(error, TimeoutError | ConnectionError):

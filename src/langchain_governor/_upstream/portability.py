@@ -3,7 +3,7 @@
 Every function returns the object it was given when nothing has to change, and never changes it in place.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
@@ -40,12 +40,10 @@ class Dialect(NamedTuple):
     Attributes:
         family: The provider whose reasoning it can read.
         claude: Whether it is Claude, which reads Anthropic's cache markers wherever it is hosted.
-        chat_completions: Whether it speaks OpenAI's chat API, which rejects the Responses API's reasoning.
     """
 
     family: str
     claude: bool
-    chat_completions: bool
 
 
 @lru_cache(maxsize=256)
@@ -54,22 +52,14 @@ def _family(provider: str) -> str:
 
 
 @lru_cache(maxsize=256)
-def _dialect(target: Target, can_be_chat: bool) -> Dialect:
+def _dialect(target: Target) -> Dialect:
     family = _family(target.provider)
-    claude = family == "anthropic" or "claude" in target.name.lower()
-    return Dialect(family, claude, can_be_chat and not target.responses_api)
+    return Dialect(family, family == "anthropic" or "claude" in target.name.lower())
 
 
-def dialect_of(model: Any, settings: Mapping[str, Any], tools: Sequence[Any]) -> Dialect:
-    """Return what the model accepts in a request with these settings and tools."""
-    can_be_chat = "use_responses_api" in vars(model) and not any(map(_needs_responses_api, tools))
-    return _dialect(target_of(model, settings), can_be_chat)
-
-
-def _needs_responses_api(tool: Any) -> bool:
-    if isinstance(tool, dict):
-        return bool(tool.get("type", "function") != "function")
-    return (getattr(tool, "metadata", None) or {}).get("type") == "custom_tool"
+def dialect_of(model: object) -> Dialect:
+    """Return what the model accepts."""
+    return _dialect(target_of(model))
 
 
 def portable_settings(settings: dict[str, Any], model: Any, dialect: Dialect) -> dict[str, Any]:
@@ -113,11 +103,19 @@ def _unless_same(original: list[Any], ported: list[Any]) -> list[Any]:
     return original if ported == original else ported
 
 
+def may_need_porting(messages: Sequence[BaseMessage]) -> list[int]:
+    """Return the places of the messages that are more than plain text, in one quick pass."""
+    return [
+        place
+        for place, message in enumerate(messages)
+        if type(message.content) is not str
+        or ((extra := message.additional_kwargs) and not _REASONING_KWARGS.isdisjoint(extra))
+    ]
+
+
 def portable_message(message: M, dialect: Dialect) -> M | None:
     """Return the message as the model can read it, or `None` if it held only foreign reasoning."""
     content = message.content
-    if isinstance(content, str) and not message.additional_kwargs:
-        return message
     changes: dict[str, Any] = {}
     if isinstance(message, AIMessage):
         author = message.response_metadata.get("model_provider")
@@ -125,7 +123,7 @@ def portable_message(message: M, dialect: Dialect) -> M | None:
         if foreign and not _REASONING_KWARGS.isdisjoint(message.additional_kwargs):
             kept = message.additional_kwargs.items()
             changes["additional_kwargs"] = {k: v for k, v in kept if k not in _REASONING_KWARGS}
-        if isinstance(content, list) and (foreign or _has_unreadable_reasoning(content, author, dialect)):
+        if isinstance(content, list) and (foreign if author else _has_foreign_reasoning(content, dialect)):
             # Tool calls are rebuilt from `tool_calls`. Their blocks carry ids that point at the reasoning.
             content = _unless_same(content, [plain for block in content if (plain := _plain(block))])
             if not (content or message.tool_calls or message.invalid_tool_calls):
@@ -143,14 +141,9 @@ def _reads(dialect: Dialect, family: str | None) -> bool:
     )
 
 
-def _has_unreadable_reasoning(content: list[Any], author: object, dialect: Dialect) -> bool:
-    for block in content:
-        if isinstance(block, dict) and block.get("type") in _REASONING_BLOCKS:
-            if block["type"] == "reasoning" and dialect.chat_completions:
-                return True
-            if not author and not _reads(dialect, _author_by_shape(block)):
-                return True
-    return False
+def _has_foreign_reasoning(content: list[Any], dialect: Dialect) -> bool:
+    blocks = (b for b in content if isinstance(b, dict) and b.get("type") in _REASONING_BLOCKS)
+    return not all(_reads(dialect, _author_by_shape(block)) for block in blocks)
 
 
 def _author_by_shape(block: dict[str, Any]) -> str | None:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage
 from langchain_core.outputs import ChatGeneration, LLMResult
-from langchain_core.runnables import Runnable, RunnableBinding, RunnableParallel, RunnableSequence
+from langchain_core.runnables import Runnable, RunnableBinding, RunnableSequence
 from pydantic import ValidationError
 
 from langchain_governor._upstream.usage import read_result
@@ -17,21 +17,24 @@ class Parts(NamedTuple):
 
     Attributes:
         settings: The keywords of the model call, or `None` if the chain has an unknown shape.
-        rest: Parses `{"raw": reply}`. With no settings, it is the whole chain.
+        rest: Parses `{"raw": reply}`, or raises. With no settings, it is the whole chain.
     """
 
     settings: dict[str, Any] | None
     rest: Runnable[Any, Any]
 
 
-def take_apart(chain: Runnable[Any, Any], model: BaseChatModel) -> Parts:
-    """Split the chain `{"raw": model.bind(...)} | parser`."""
-    if isinstance(chain, RunnableSequence) and isinstance(chain.first, RunnableParallel) and not chain.middle:
-        call = chain.first.steps__.get("raw")
-        if isinstance(call, RunnableSequence):  # With thinking on, Anthropic adds a step that raises for a
-            call = call.first  # reply with no tool call. The caller asks again instead.
-        if isinstance(call, RunnableBinding) and call.bound is model:
-            return Parts(dict(call.kwargs), chain.last)
+def take_apart(chain: Any, model: BaseChatModel) -> Parts:
+    """Split the chain `{"raw": model.bind(...)} | assign(parsed=parser).with_fallbacks(...)`."""
+    try:
+        opening, closing = chain.steps
+        call, parser = opening.steps__["raw"], closing.runnable.mapper.steps__["parsed"]
+    except (AttributeError, KeyError, ValueError):
+        return Parts(None, chain)
+    # With thinking on, Anthropic adds a step that raises if no tool was called. We ask again instead.
+    call = call.first if isinstance(call, RunnableSequence) else call
+    if isinstance(call, RunnableBinding) and call.bound is model:
+        return Parts(dict(call.kwargs), parser)
     return Parts(None, chain)
 
 
@@ -40,7 +43,7 @@ def was_cut_short(reply: AIMessage) -> bool:
     return read_result(LLMResult(generations=[[ChatGeneration(message=reply)]])).truncated
 
 
-def rejected_reply(error: Exception) -> AIMessage | None:
+def rejected_reply(error: Exception, schema: Any) -> AIMessage | None:
     """Return the reply behind an error from OpenAI's SDK, which parses it even with `include_raw`."""
     if type(error).__name__ == "LengthFinishReasonError":
         text = error.completion.choices[0].message.content  # type: ignore[attr-defined]
@@ -48,8 +51,11 @@ def rejected_reply(error: Exception) -> AIMessage | None:
     if not isinstance(error, ValidationError):
         return None
     response = getattr(error, "response", None)
-    if response is None:  # In a stream, the SDK keeps nothing.
-        return AIMessage("")
+    if (
+        response is None
+    ):  # In a stream the SDK keeps nothing, and only the title tells this from bad settings.
+        title = getattr(schema, "model_config", {}).get("title") or getattr(schema, "__name__", None)
+        return AIMessage("") if error.title == title else None
     body = json.loads(response.text)
     if "choices" in body:
         return AIMessage(body["choices"][0]["message"].get("content") or "")

@@ -28,6 +28,10 @@ def load_config(path: str | os.PathLike[str]) -> ConfigFile:
     file = Path(path)
     try:
         data = _parse(file)
+        if not data:
+            raise ConfigurationError(
+                f"{file}: it is empty. Add a table such as [profiles.default], with a model."
+            )
         if "version" not in data:
             settings = json.dumps(data, sort_keys=True, default=str)
             data["version"] = hashlib.sha256(settings.encode()).hexdigest()[:12]

@@ -15,6 +15,9 @@ _TOML_WORDS = {
     "dict_type": "must be a table",
     "model_type": "must be a table",
     "string_type": "must be text, in quotes",
+    "string_too_short": "must not be empty",
+    "int_type": "must be a whole number, with no quotes",
+    "float_type": "must be a number, with no quotes",
 }
 
 
@@ -42,5 +45,5 @@ def word(error: ValidationError, owners: Mapping[str, type[BaseModel]], prefix: 
             choices = re.findall("'([^']*)'", text)
             text = f"not a valid choice. {suggest(problem['input'], choices)}"
         lines.append(f"{path.lstrip('.')}: {text}" if path else text)
-    more = f"\n... and {len(lines) - _SHOWN} more" if len(lines) > _SHOWN else ""
-    return "\n".join(lines[:_SHOWN]) + more
+    more = f"; and {len(lines) - _SHOWN} more" if len(lines) > _SHOWN else ""
+    return "; ".join(lines[:_SHOWN]) + more

@@ -43,7 +43,7 @@ class Ask(NamedTuple):
     config: RunnableConfig | None = None
     may_shrink: bool = False
 
-    def count(self, target: Target) -> RequestCount:
+    def measure(self, target: Target) -> RequestCount:
         """Count the request as this model would."""
         return count_request(target, self.messages, system=self.system, tools=self.tools)
 
@@ -53,7 +53,7 @@ async def overflow(ask: Ask, model: BaseChatModel, io: IO) -> ContextLimitError 
     target = target_of(model)
     await load_tables(target, True, io)
     window = window_of(model)
-    if window is None or (count := ask.count(target)).total <= window:
+    if window is None or (count := ask.measure(target)).total <= window:
         return None
     fix = "Shorten the request, or give the profile a `larger` one that can take it."
     return ContextLimitError(snapshot_of(target, window, count, 0), window, fix)
@@ -83,7 +83,7 @@ def _is_low(status: LimitStatus, ask: Ask, target: Target, ledger: Ledger) -> bo
         return True
     if status.unit != "usd":
         return False
-    tokens = ask.count(target).ceiling
+    tokens = ask.measure(target).ceiling
     rates = ledger.prices.worst_rates(target, tokens, time.time())
     if rates is None:
         return False

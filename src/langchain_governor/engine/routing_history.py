@@ -3,11 +3,12 @@
 import weakref
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from itertools import count
+from typing import Any, TypeVar, cast
 
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import BaseMessage, convert_to_messages
 
-from langchain_governor._upstream.portability import Dialect, portable_message
+from langchain_governor._upstream.portability import Dialect, may_need_porting, portable_message
 
 M = TypeVar("M", bound=BaseMessage)
 
@@ -33,9 +34,15 @@ _conversations: dict[tuple[int, Dialect], _Progress] = {}
 
 def portable_history(messages: list[M], dialect: Dialect) -> list[M]:
     """Return the history as the model can read it: the same list if nothing has to change."""
+    try:
+        return _portable(messages, dialect)
+    except (AttributeError, TypeError):  # Middleware may add messages as dicts or pairs.
+        return _portable(cast(list[M], convert_to_messages(messages)), dialect)
+
+
+def _portable(messages: list[M], dialect: Dialect) -> list[M]:
     if len(messages) <= _SHORT:
-        ported, changed = _port(messages, dialect)
-        return ported if changed else messages
+        return _port(messages, dialect)[0]
     key = (id(messages[0]), dialect)
     progress = _conversations.pop(key, None)  # Taken out, so that no other thread works on it.
     if progress is None or not _continues(progress.seen, messages):
@@ -68,10 +75,11 @@ def _continues(seen: list[Any], messages: list[M]) -> bool:
 
 
 def _port(messages: list[M], dialect: Dialect) -> tuple[list[M], bool]:
-    kept, changed = [], False
-    for message in messages:
-        ported = portable_message(message, dialect)
-        changed = changed or ported is not message
-        if ported is not None:
-            kept.append(ported)
-    return kept, changed
+    changes = {
+        place: ported
+        for place in may_need_porting(messages)
+        if (ported := portable_message(messages[place], dialect)) is not messages[place]
+    }
+    if not changes:
+        return messages, False
+    return [kept for kept in map(changes.get, count(), messages) if kept is not None], True

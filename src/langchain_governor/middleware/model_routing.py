@@ -98,7 +98,7 @@ def _check_selector(selector: Selector) -> None:
 
 
 def _addressed(request: Request, model: BaseChatModel) -> Request:
-    dialect = dialect_of(model, request.model_settings, request.tools)
+    dialect = dialect_of(model)
     system = request.system_message and portable_message(request.system_message, dialect)
     messages = portable_history(request.messages, dialect)
     tools = portable_tools(request.tools, dialect)

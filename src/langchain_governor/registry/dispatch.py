@@ -4,9 +4,8 @@ from collections.abc import AsyncGenerator, Generator, Iterator, Sequence
 from contextlib import aclosing, closing
 from typing import Any, TypeVar
 
-from langchain_core.language_models import BaseChatModel, LanguageModelInput
-from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, convert_to_messages
-from langchain_core.prompt_values import PromptValue
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 from langchain_core.runnables import Runnable, RunnableBinding, RunnableConfig
 
 from langchain_governor._io import ASYNC, BLOCKING, IO, drive
@@ -18,25 +17,11 @@ from langchain_governor.engine.failover_checks import Ask
 from langchain_governor.engine.routing import Route
 from langchain_governor.engine.routing_history import portable_history
 from langchain_governor.engine.scope import one_run
-from langchain_governor.errors import ConfigurationError
 from langchain_governor.usage.ledger import Ledger
 
 T = TypeVar("T")
 Chunks = Generator[AIMessageChunk, None, None]
 AsyncChunks = AsyncGenerator[AIMessageChunk, None]
-
-
-def to_messages(given: LanguageModelInput) -> list[BaseMessage]:
-    """Read a chat model's input."""
-    if isinstance(given, PromptValue):
-        return given.to_messages()
-    if isinstance(given, str | BaseMessage):
-        return convert_to_messages([given])
-    if isinstance(given, Sequence):
-        return convert_to_messages(given)
-    raise ConfigurationError(
-        f"The input is of type {type(given).__name__}. Give a string, a list of messages or a prompt value."
-    )
 
 
 class Dispatch:
@@ -156,7 +141,7 @@ def addressed(
 ) -> tuple[list[BaseMessage], dict[str, Any]]:
     """Return the messages and the call's keywords as this model takes them, with tools in its format."""
     tools = list(settings.get("tools") or ())
-    dialect = dialect_of(model, settings, tools)
+    dialect = dialect_of(model)
     settings = portable_settings(settings, model, dialect)
     if tools:
         others = {name: value for name, value in settings.items() if name != "tools"}

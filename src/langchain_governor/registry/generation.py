@@ -123,7 +123,7 @@ class Generation:
         build = partial(
             build_model,
             profile,
-            api_key=function and (lambda: function(tenant_now())),
+            api_key=(lambda: function(tenant_now())) if function else None,
             cache_scope=(lambda: repr(tenant_now())) if self.plan.layers else None,
             sdk_retries=sdk_retries,
             **self._credentials.clients_for(profile.provider),

@@ -19,13 +19,13 @@ from langchain_governor._upstream.targets import target_of
 from langchain_governor._upstream.windows import window_of
 from langchain_governor.callback import metered
 from langchain_governor.context.snapshot import ContextSnapshot
-from langchain_governor.engine.context_snapshot import snapshot
+from langchain_governor.engine.context_snapshot import read_messages, snapshot
 from langchain_governor.engine.routing import Routable, Route
 from langchain_governor.engine.scope import checked_labels
 from langchain_governor.errors import ConfigurationError
 from langchain_governor.models.profile import ChatModelProfile
 from langchain_governor.models.summary import UsageSummary
-from langchain_governor.registry.dispatch import Dispatch, to_messages
+from langchain_governor.registry.dispatch import Dispatch
 from langchain_governor.registry.identity import Identity, binding_for, both
 from langchain_governor.registry.lazy import LazyModel
 from langchain_governor.registry.structured import Structured, StructuredResult
@@ -192,25 +192,25 @@ class LLM(Runnable[LanguageModelInput, AIMessage], Routable):
         self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
     ) -> AIMessage:
         """Return the model's reply. Keywords go to the model."""
-        return drive(self._dispatch(config).reply(to_messages(input), kwargs, BLOCKING))
+        return drive(self._dispatch(config).reply(read_messages(input), kwargs, BLOCKING))
 
     async def ainvoke(
         self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
     ) -> AIMessage:
         """Return the model's reply. Keywords go to the model."""
-        return await self._dispatch(config).reply(to_messages(input), kwargs, ASYNC)
+        return await self._dispatch(config).reply(read_messages(input), kwargs, ASYNC)
 
     def stream(
         self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
     ) -> Iterator[AIMessageChunk]:
         """Yield the model's reply as it is written."""
-        yield from self._dispatch(config).stream(to_messages(input), kwargs)
+        yield from self._dispatch(config).stream(read_messages(input), kwargs)
 
     async def astream(
         self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
     ) -> AsyncIterator[AIMessageChunk]:
         """Yield the model's reply as it is written."""
-        async with aclosing(self._dispatch(config).astream(to_messages(input), kwargs)) as chunks:
+        async with aclosing(self._dispatch(config).astream(read_messages(input), kwargs)) as chunks:
             async for chunk in chunks:
                 yield chunk
 

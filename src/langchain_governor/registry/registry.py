@@ -14,7 +14,7 @@ from langchain_governor.config.plan import ModelPlan
 from langchain_governor.engine.routing import Routable, Route, RouteTable
 from langchain_governor.errors import ConfigurationError, UnknownKeyError, suggest
 from langchain_governor.limits.budget import Budget
-from langchain_governor.limits.label_values import BUILT_IN, label_text
+from langchain_governor.limits.label_values import label_text
 from langchain_governor.limits.rate import RateLimit
 from langchain_governor.models.profile import ChatModelProfile
 from langchain_governor.models.suite import ModelSuite
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from langchain_governor.registry.injection import AgentInjection
 
 
-class LLMRegistry(RouteTable):
+class LLMRegistry(RouteTable, Mapping[str, RegistryLLM]):
     """Every model of an application, on one recorder.
 
     Build it with `from_profiles`, `from_suite` or `from_file`. `registry[x]` finds a runtime by key, runtime
@@ -174,18 +174,20 @@ class LLMRegistry(RouteTable):
     def __len__(self) -> int:
         return len(self._generation.runtimes)
 
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
     def __repr__(self) -> str:
         return f"LLMRegistry({list(self)}, version={self.version!r})"
 
-    def resolve(self, purpose: str, /, **labels: object) -> RegistryLLM:
+    def resolve(self, purpose: str, **labels: object) -> RegistryLLM:
         """Return the runtime for a purpose under some labels. Its calls carry the purpose and the labels.
 
         Its `explain()` tells which layer set each field. A registry with no purposes takes a key instead.
         """
         generation, known = self._generation, self.recorder.ledger.label_keys
         for key in labels:
-            if key not in known or key in BUILT_IN or key == "purpose":
-                choices = known - BUILT_IN - {"purpose"}
+            if key not in known:
+                choices = known - {"purpose"}
                 raise ConfigurationError(
                     f"resolve: {key!r} is not a layer or a label. {suggest(key, choices)}"
                 )
@@ -235,8 +237,8 @@ class LLMRegistry(RouteTable):
     def route_of(self, model: BaseChatModel | Routable) -> Route | None:
         """Return today's route for a runtime, or its model, of any version. Routers use this."""
         generation = self._generation
-        binding = model.binding if isinstance(model, RegistryLLM) else binding_of(model)
-        if not isinstance(binding, ProfileBinding) or binding.uuid not in generation.names:
+        binding = _binding(model)
+        if binding is None or binding.uuid not in generation.names:
             return None
         return generation.runtime(generation.names[binding.uuid], binding.resolved_under).route()
 
@@ -246,11 +248,14 @@ class LLMRegistry(RouteTable):
         if not generation.plan.purposes:
             return None
         labels = generation.call_labels()
-        # An agent that was built on a tenant's model stays that tenant's.
-        binding = binding_of(own)
-        resolved = binding.resolved_under if isinstance(binding, ProfileBinding) else ()
         purpose = labels.get("purpose")
         if purpose is None:
             return None
-        tenant = tuple(pair for pair in resolved if pair[0] != "purpose")
+        binding = _binding(own)  # An agent that was built on a tenant's model stays that tenant's.
+        tenant = tuple(pair for pair in binding.resolved_under if pair[0] != "purpose") if binding else ()
         return generation.for_purpose(purpose, tenant).route_under(labels), f"the purpose is {purpose!r}"
+
+
+def _binding(model: object) -> ProfileBinding | None:
+    binding = model.binding if isinstance(model, RegistryLLM) else binding_of(model)
+    return binding if isinstance(binding, ProfileBinding) else None

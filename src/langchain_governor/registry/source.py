@@ -43,9 +43,9 @@ class FileSource:
         """Read and check the file."""
         config = load_config(self._path)
         with self._naming_the_file():
-            if not config.profiles:
+            if self._models and not config.profiles:
                 raise ConfigurationError(
-                    "profiles: is missing. Add a table such as [profiles.default], with a model."
+                    "profiles: is missing. Was the file read while it was being written?"
                 )
             self._credentials.check_keys(config.profiles)
         return config

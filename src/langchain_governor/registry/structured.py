@@ -1,7 +1,7 @@
 """The typed step: a runnable that returns a parsed object, and asks again when the reply does not fit."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, Generic, NamedTuple, TypedDict, TypeVar
+from typing import Any, Generic, NamedTuple, TypedDict, TypeVar, cast
 
 from langchain_core.exceptions import ModelRefusalError, OutputParserException
 from langchain_core.language_models import BaseChatModel, LanguageModelInput
@@ -11,14 +11,15 @@ from pydantic import ValidationError
 
 from langchain_governor._io import ASYNC, BLOCKING, IO, drive
 from langchain_governor._upstream.structured import Parts, rejected_reply, take_apart, was_cut_short
+from langchain_governor.engine.context_snapshot import read_messages
 from langchain_governor.engine.scope import one_run
 from langchain_governor.errors import ConfigurationError, GovernorError
 from langchain_governor.models.summary import Totals, UsageSummary
-from langchain_governor.registry.dispatch import Dispatch, addressed, to_messages
+from langchain_governor.registry.dispatch import Dispatch, addressed
+from langchain_governor.registry.recent import Recent
 
 T = TypeVar("T")
 
-_MAX_MODELS = 64
 _CUT_SHORT = "the reply was cut short by the output cap"
 
 
@@ -83,7 +84,7 @@ class Structured(Runnable[LanguageModelInput, T]):
         self._options = options
         self._retries = retries
         self._include_raw = include_raw
-        self._chains: dict[int, tuple[BaseChatModel, Parts]] = {}
+        self._chains: Recent[tuple[BaseChatModel, Parts]] = Recent()
 
     def invoke(self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any) -> T:
         """Return the parsed reply."""
@@ -95,8 +96,8 @@ class Structured(Runnable[LanguageModelInput, T]):
         """Return the parsed reply."""
         return await self._run(input, config, kwargs, ASYNC)
 
-    async def _run(self, given: LanguageModelInput, config: Any, settings: dict[str, Any], io: IO) -> Any:
-        messages, totals, attempts = to_messages(given), Totals(), 0
+    async def _run(self, given: LanguageModelInput, config: Any, settings: dict[str, Any], io: IO) -> T:
+        messages, totals, attempts = read_messages(given), Totals(), 0
         with one_run(totals.add):
             dispatch = self._dispatch(config)
 
@@ -115,8 +116,8 @@ class Structured(Runnable[LanguageModelInput, T]):
                     raise StructuredOutputError(problem, raw, totals.summary(), attempts)
                 messages = [*messages, *_correction(raw, problem, error)]
         if self._include_raw:
-            return StructuredResult(parsed=parsed, raw=raw, usage=totals.summary(), attempts=attempts)
-        return parsed
+            parsed = StructuredResult(parsed=parsed, raw=raw, usage=totals.summary(), attempts=attempts)
+        return cast(T, parsed)
 
     async def _attempt(
         self,
@@ -129,26 +130,25 @@ class Structured(Runnable[LanguageModelInput, T]):
         bound, rest = self._parts(model)
         messages, settings = addressed(model, messages, settings)
         try:
-            given = (
-                messages
-                if bound is None
-                else {"raw": await dispatch.ask(model, messages, bound | settings, io)}
-            )
-            result = await dispatch.run(rest, given, io)
+            if bound is None:
+                result = await dispatch.run(rest, messages, io, **settings)
+                return _Outcome(result["raw"], result["parsed"], result.get("parsing_error"))
+            reply = await dispatch.ask(model, messages, bound | settings, io)
         except Exception as error:
-            if (raw := rejected_reply(error)) is None:
+            if (raw := rejected_reply(error, self._schema)) is None:
                 raise
             return _Outcome(raw, None, error)
-        return _Outcome(result["raw"], result["parsed"], result.get("parsing_error"))
+        try:
+            return _Outcome(reply, await dispatch.run(rest, {"raw": reply}, io), None)
+        except Exception as error:  # As with `include_raw`, whatever the parser raises is the reply's fault.
+            return _Outcome(reply, None, error)
 
     def _parts(self, model: BaseChatModel) -> Parts:
-        entry = self._chains.get(id(model))
-        if entry is None:
-            if len(self._chains) >= _MAX_MODELS:
-                self._chains.clear()
+        def build() -> tuple[BaseChatModel, Parts]:  # With the model, so that its id stays its own.
             chain = model.with_structured_output(self._schema, include_raw=True, **self._options)
-            entry = self._chains[id(model)] = model, take_apart(chain, model)
-        return entry[1]
+            return model, take_apart(chain, model)
+
+        return self._chains.get(id(model), build)[1]
 
 
 def _validation_error(error: BaseException | None) -> ValidationError | None:
