@@ -3,7 +3,9 @@
 import hashlib
 import json
 import os
+import re
 import tomllib
+import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -45,17 +47,28 @@ def load_config(path: str | os.PathLike[str]) -> ConfigFile:
 
 
 def _parse(file: Path) -> dict[str, Any]:
+    text = ""
     try:
         with file.open("rb") as stream:
             content = stream.read(MAX_BYTES + 1)
         if len(content) <= MAX_BYTES:
-            return tomllib.loads(content.decode("utf-8-sig"))
+            text = content.decode("utf-8-sig")
+            return tomllib.loads(text)
         problem = f"larger than the limit of {MAX_BYTES // 1024**2} MiB."
     except OSError as error:
         problem = f"cannot be read: {error.strerror}."
     except UnicodeDecodeError:
         problem = "not UTF-8 text, which TOML must be. Save it as UTF-8."
     except ValueError as error:
-        problem = f"not valid TOML: {error}."
+        problem = f"not valid TOML: {error}.{_culprit(text, str(error))}"
     # Raised out here, because the errors above hold the file's whole text.
     raise ConfigurationError(f"{file}: {problem}")
+
+
+def _culprit(text: str, message: str) -> str:
+    """Name the character at an error's place, if it is one that pasting brings and the eye misses."""
+    place = re.search(r"line (\d+), column (\d+)", message)
+    found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
+    if found == "`":
+        return " Remove the Markdown fence."
+    return "" if found.isascii() else f" Retype the {unicodedata.name(found, 'character').lower()} there."
