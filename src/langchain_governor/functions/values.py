@@ -7,6 +7,8 @@ import reprlib
 from datetime import date, time
 from decimal import Decimal
 from enum import Enum
+from functools import singledispatch
+from operator import attrgetter
 from pathlib import PurePath
 from typing import Any
 from uuid import UUID
@@ -29,7 +31,7 @@ def clip(text: str, length: int) -> str:
 
 def describe(value: object) -> str:
     """Return a bounded description of any object, without consuming or changing it."""
-    if isinstance(value, bytes | bytearray):
+    if isinstance(value, (bytes, bytearray)):
         return f"<{len(value):,} bytes>"
     try:
         return clip(_reprs.repr(value), MAX_DESCRIPTION)
@@ -72,22 +74,29 @@ def _copy(value: Any, room: int) -> Any:
     return _copy(_stand_in(value), room)
 
 
+@singledispatch
 def _stand_in(value: Any) -> object:
     """Return the plain data that says what a richer object holds. Fields kept out of `repr` stay out."""
-    if isinstance(value, Enum):
-        return value.value
-    if isinstance(value, str):
-        return str.__str__(value)
-    if isinstance(value, int | float):
-        return int(value) if isinstance(value, int) else float(value)
-    if isinstance(value, BaseModel):
-        fields = type(value).model_fields
-        return {name: item for name, item in value if name not in fields or fields[name].repr}
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+    if dataclasses.is_dataclass(type(value)):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.repr}
-    if isinstance(value, date | time | Decimal | UUID | PurePath):
-        return clip(str(value), MAX_DESCRIPTION)
     return describe(value)
+
+
+@_stand_in.register
+def _(value: BaseModel) -> object:
+    fields = type(value).model_fields
+    return {name: item for name, item in value if name not in fields or fields[name].repr}
+
+
+@_stand_in.register
+def _(value: date | time | Decimal | UUID | PurePath) -> object:
+    return clip(str(value), MAX_DESCRIPTION)
+
+
+_stand_in.register(Enum, attrgetter("value"))
+_stand_in.register(str, str.__str__)
+_stand_in.register(int, int)
+_stand_in.register(float, float)
 
 
 def as_text(data: Any) -> str:
