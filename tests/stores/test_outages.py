@@ -8,15 +8,17 @@ import sys
 import textwrap
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 
 import pytest
+from langchain.agents import create_agent
 
-from langchain_governor import Budget, StoreError
+from langchain_governor import AccountingMiddleware, Budget, BudgetExceededError, StoreError
 from langchain_governor._io import ASYNC
 from langchain_governor.stores import postgres_wire, sqlite
 from tests.support.ledger import PATIENCE, demand, event, until
 from tests.support.postgres import PgBouncer, require
+from tests.support.provider import TARIFF
 
 
 @pytest.fixture
@@ -27,7 +29,8 @@ def outage(sql_url, request, monkeypatch):
     @contextmanager
     def down():
         if sql_url.startswith("sqlite"):
-            with closing(sqlite3.connect(sql_url.removeprefix("sqlite:///"), timeout=PATIENCE)) as other:
+            path = sql_url.removeprefix("sqlite:///")
+            with closing(sqlite3.connect(path, PATIENCE, check_same_thread=False)) as other:
                 other.execute("BEGIN EXCLUSIVE")
                 yield
             return
@@ -117,7 +120,9 @@ def test_a_pooler_that_goes_silent_is_given_up_on(postgres, postgres_url, open_d
 def test_a_full_disk_refuses_calls_and_the_charge_is_written_at_exit(sqlite_url, open_desk):
     worker = """
         import resource, sys
-        from langchain_governor import Budget, UsageRecorder
+        from langchain.agents import create_agent
+
+from langchain_governor import AccountingMiddleware, Budget, BudgetExceededError, UsageRecorder
         from langchain_governor.usage.keeper import Keeper
         from tests.support.ledger import Desk
 
@@ -175,3 +180,19 @@ def test_sqlite_waits_for_the_disk_when_it_writes_a_charge(sqlite_url, open_desk
     for _ in range(2):
         books.call("0.1")
         assert books.ledger.books.store.database.fetch(("PRAGMA synchronous", ()))[1] == [[(2,)]]
+
+
+def test_a_reply_paid_for_during_an_outage_is_returned_and_charged(
+    sql_url, open_desk, outage, provider, mode
+):
+    recorder = open_desk(sql_url, Budget(usd=1), prices=TARIFF).recorder
+    agent = create_agent(provider.model(), middleware=[AccountingMiddleware(recorder)])
+    with ExitStack() as stack:
+        provider.respond = lambda request: stack.enter_context(outage()) or "Paid for."
+        assert mode.invoke(agent, {"messages": "Hello"})["messages"][-1].text == "Paid for."
+        with pytest.raises(BudgetExceededError, match="can't be checked"):
+            mode.invoke(agent, {"messages": "Hello"})
+    provider.script("Back.")
+    mode.invoke(agent, {"messages": "Hello"})
+    assert (len(provider.requests), recorder.summary().calls) == (2, 2)
+    assert recorder.status()[0].spent == recorder.summary().cost_usd == provider.bill
