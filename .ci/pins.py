@@ -88,8 +88,8 @@ def main() -> None:
     sets = (lowest, recommended, highest)
     names = dict.fromkeys([*recommended, *(found.name for found in ours)])
     rows = "".join(f"| `{name}` | {' | '.join(pins.get(name, '') for pins in sets)} |\n" for name in names)
-    page = re.sub(r"(\| Package \| Lowest.*\n.*\n)(?:\|.*\n)*", rf"\1{rows}", PAGE.read_text(encoding="utf-8"))
-    PAGE.write_text(page, encoding="utf-8")
+    table = re.compile(r"(\| Package \| Lowest.*\n.*\n)(?:\|.*\n)*")
+    PAGE.write_text(table.sub(rf"\1{rows}", PAGE.read_text(encoding="utf-8")), encoding="utf-8")
 
 
 if __name__ == "__main__":

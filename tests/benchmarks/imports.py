@@ -1,7 +1,9 @@
 """What importing the package adds to importing `langchain.agents`, each timed in a new interpreter."""
 
+import os
 import subprocess
 import sys
+import tempfile
 
 from tests.benchmarks.harness import Row
 
@@ -22,7 +24,11 @@ for step in sys.argv[1:]:
 
 def run(quick):
     command = [sys.executable, "-c", TIMER, *STEPS]
-    rounds = [map(float, subprocess.check_output(command).split()) for _ in range(3 if quick else 15)]
+    # The first round writes bytecode for both sides, as installing them does.
+    with tempfile.TemporaryDirectory() as cache:
+        env = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": cache}
+        outputs = [subprocess.check_output(command, env=env) for _ in range(4 if quick else 16)]
+    rounds = [map(float, output.split()) for output in outputs[1:]]
     package, agents, classes = map(min, zip(*rounds, strict=True))
     yield Row("import langchain_governor, beside langchain.agents", package, agents, 0.02, "ms")
     yield Row("Then the six classes, beside langchain.agents", classes, agents, 0.15, "ms")

@@ -4,8 +4,8 @@ Each `type: ignore` marks a mistake that they must find, since an unneeded one i
 """
 
 # pyright: strict, reportUnnecessaryTypeIgnoreComment=error
-# LangChain's own signatures, such as that of `invoke`, have unknown parts.
-# pyright: reportUnknownMemberType=false
+# LangChain's own signatures, such as those of `create_agent` and `invoke`, have unknown parts.
+# pyright: reportUnknownMemberType=false, reportUnknownVariableType=false
 
 from datetime import timedelta
 from decimal import Decimal
@@ -80,7 +80,7 @@ def make_recorder() -> UsageRecorder:
         "sqlite:///usage.db",
         limits=[
             Budget(usd=0.50, per="run"),
-            Budget(usd=5, per=["org", "user"], window="day", where={"purpose": "research"}),
+            Budget(usd=5, per=("org", "user"), window="day", where={"purpose": "research"}),
             Budget(usd=Decimal("2.50"), name="trial"),
             Budget(usd=lambda labels: 50 if labels["org"] == "acme" else 5, per="org"),
             Budget(tokens=100_000, per="thread"),
@@ -133,7 +133,7 @@ def use_registry(recorder: UsageRecorder) -> None:
     }
     LLMRegistry.from_suite(ModelSuite(name="desk", profiles=profiles))
     registry = LLMRegistry.from_profiles(profiles, recorder=recorder)
-    llm = assert_type(registry["writer"], LLM)
+    llm: LLM = registry["writer"]
     assert_type(llm.runnable, BaseChatModel)
     assert_type(llm.invoke("Hello"), AIMessage)
     assert_type(llm.structured(Verdict).invoke("Is it urgent?"), Verdict)

@@ -56,22 +56,31 @@ def scripted(recorder=None):
     return governor.LLM.from_model(ScriptedChatModel(replies=["OK"]), recorder=recorder)
 
 
-def use_provider(extra):
+@contextlib.contextmanager
+def served(extra):
+    """A registry whose one model, `main`, is that provider's on a loopback server. It must be called once."""
     with http.server.HTTPServer(("127.0.0.1", 0), Provider) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         url = f"http://127.0.0.1:{server.server_port}"
-        llm = governor.LLM(governor.ChatModelProfile(model=MODELS[extra], base_url=url, max_tokens=100))
-        assert llm.invoke("Hello").text == "OK"
-        server.shutdown()
-    assert (llm.usage.input_tokens, llm.usage.output_tokens) == (7, 3)
+        profile = governor.ChatModelProfile(model=MODELS[extra], base_url=url, max_tokens=100)
+        llms = governor.LLMRegistry.from_profiles({"main": profile})
+        try:
+            yield llms
+        finally:
+            server.shutdown()
+    assert (llms.summary().input_tokens, llms.summary().output_tokens) == (7, 3)
+
+
+def use_provider(extra):
+    with served(extra) as llms:
+        assert llms["main"].invoke("Hello").text == "OK"
 
 
 def use_deepagents():
-    llms = governor.LLMRegistry({"main": scripted()})
     helper = governor.SubagentProfile(name="helper", description="Helps.")
     profile = governor.AgentProfile(name="desk", default_llm="main", subagents=[helper])
-    governor.create_profile_agent(profile=profile, llms=llms).invoke({"messages": "Hello"})
-    assert llms.summary().calls == 1
+    with served("anthropic") as llms:  # Deep Agents brings that provider's package with it.
+        governor.create_profile_agent(profile=profile, llms=llms).invoke({"messages": "Hello"})
 
 
 def use_postgres():
