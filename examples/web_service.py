@@ -10,6 +10,7 @@ The model is scripted, so it needs no key. In another framework, `refusal_respon
 import argparse
 import json
 import math
+import os
 import threading
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -94,6 +95,7 @@ def main():
     parser.add_argument("--store", metavar="URL", help="share the limits with other workers")
     options = parser.parse_args()
 
+    os.environ.setdefault("LANGCHAIN_GOVERNOR_TOKENIZER", "off")  # A scripted model needs no download.
     reply = Reply("It ships tomorrow.", input_tokens=20, output_tokens=190)
     model = ScriptedChatModel(replies=[lambda messages: reply], model="openai:gpt-5.4-mini", max_tokens=200)
     with (

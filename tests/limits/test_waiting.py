@@ -8,11 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from langchain_governor import Budget, RateLimit
+from langchain_governor import Budget, RateLimit, UsageCallbackHandler
 from langchain_governor._io import ASYNC
 from langchain_governor.usage import gate
 from langchain_governor.usage.hold import Hold
 from tests.support.ledger import PATIENCE, Clock, demand, event, until
+from tests.support.provider import TARIFF
 
 
 @pytest.mark.parametrize("is_async", [False, True])
@@ -162,3 +163,17 @@ def test_a_finalizer_can_free_a_hold_that_others_wait_for(desk):
     gc.collect()
     assert isinstance(waiter.result(PATIENCE), Hold)
     assert [event.status for event in books.recorder.events()] == ["cancelled"]
+
+
+def test_a_stream_collected_in_the_middle_of_a_step_of_the_store_is_charged(desk, provider):
+    books = desk(Budget(usd=1), prices=TARIFF)
+    provider.script("word " * 20)
+    cycle = [provider.model(max_tokens=50, callbacks=[UsageCallbackHandler(books.recorder)]).stream("Hello")]
+    next(cycle[0])
+    cycle.append(cycle)
+    garbage = [cycle]
+    del cycle
+    claim = books.ledger.rule("usd").claim({}, 1)
+    books.ledger.books.store.change(claim, lambda counter, now: (garbage.clear(), gc.collect()))
+    assert [event.status for event in books.recorder.events()] == ["cancelled"]
+    assert books.recorder.status()[0].held == 0

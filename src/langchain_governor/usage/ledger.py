@@ -21,6 +21,7 @@ from langchain_governor.models.event import UsageEvent
 from langchain_governor.models.price_book import PriceBook
 from langchain_governor.stores.memory import MemoryStore
 from langchain_governor.usage.books import Books
+from langchain_governor.usage.collector import in_collector, watch_collector
 from langchain_governor.usage.gate import wait_for_room
 from langchain_governor.usage.hold import Hold, is_nested
 from langchain_governor.usage.subscribers import Subscribers, logger
@@ -45,6 +46,7 @@ class Ledger:
     """
 
     def __init__(self, store: str | None, lease: float) -> None:
+        watch_collector()
         self.subscribers = Subscribers()
         self.publish = self.subscribers.publish
         if store is None:
@@ -123,7 +125,9 @@ class Ledger:
 
     async def settle(self, hold: Hold, event: UsageEvent, io: IO) -> None:
         """Record a call and charge it in place of its hold, once. No fault or cancellation loses it."""
-        if self._end(hold, event):
+        if in_collector():
+            self.settle_soon(hold, event)
+        elif self._end(hold, event):
             try:
                 await self.books.settle(hold.ticket, event, io)
             except Exception:
@@ -131,7 +135,9 @@ class Ledger:
 
     async def release(self, hold: Hold, io: IO) -> None:
         """Give up the hold of a call that was never sent. It leaves no event, and consumes nothing."""
-        if self._end(hold, None) and hold.ticket:
+        if in_collector():
+            self.settle_soon(hold, None)
+        elif self._end(hold, None) and hold.ticket:
             await self.books.settle(hold.ticket, None, io)
 
     def settle_soon(self, hold: Hold, event: UsageEvent | None) -> None:
