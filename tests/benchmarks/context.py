@@ -7,87 +7,56 @@ import time
 
 from langchain.agents import create_agent
 from langchain.agents.middleware import AgentMiddleware, SummarizationMiddleware
-from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain_core.messages import ToolMessage
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
-from langchain_governor import ContextBudget, ContextGuardMiddleware
+from langchain_governor import ContextGuardMiddleware
 from langchain_governor._io import BLOCKING, drive
 from langchain_governor.engine.counting import count_request, load_vocabulary
 from langchain_governor.models.target import Target
-from langchain_governor.testing import ScriptedChatModel
+from tests.benchmarks import _stacks as stacks
 from tests.benchmarks.harness import Row, best_of
 
 TARGET = Target("openai", "gpt-5.4-mini")
-HISTORY = 2000
+STEPS = 10
 
 
-def history():
-    rng = random.Random(0)
-    vocabulary = ["order", "parcel", "refund", "the", "customer", "asked", "about", "delivery", "1182"]
-    kinds = itertools.cycle([HumanMessage, AIMessage])
-    return [next(kinds)(" ".join(rng.choices(vocabulary, k=50))[:200], id=str(n)) for n in range(HISTORY)]
+def added_to_a_step(reloaded, rounds):
+    """Return the microseconds that the guard adds to a step, and that an untriggered summariser adds."""
+    model, tools, history = stacks.InstantModel(steps=STEPS), stacks.tools(3), stacks.history(2000)
+    serializer, numbers = JsonPlusSerializer(), itertools.count()
+    stored = serializer.dumps_typed(history)
+    copies = [serializer.loads_typed(stored) for _ in range(2)]
 
+    class Reload(AgentMiddleware):
+        """Hands each step other objects and strings than the step before had, as a checkpointer does."""
 
-class Stopwatch(AgentMiddleware):
-    """Notes the time around whatever is inside it. Two of them time the middleware between."""
+        def wrap_model_call(self, request, handler):
+            earlier = copies[next(numbers) % 2]
+            return handler(request.override(messages=earlier + request.messages[len(earlier) :]))
 
-    def __init__(self, name):
-        self._name = name
+    def caller(*middleware):
+        agent = create_agent(model, tools, middleware=[Reload()] * reloaded + list(middleware))
+        return lambda: agent.invoke({"messages": [*history, ("user", f"Where is order {time.time()}?")]})
 
-    @property
-    def name(self):
-        return self._name
-
-    def wrap_model_call(self, request, handler):
-        start = time.perf_counter()
-        response = handler(request)
-        self.seconds = time.perf_counter() - start
-        return response
-
-
-def guard_time(guard, histories):
-    """The least that a step spends in the guard's hook, LangChain's wrapping of it included.
-
-    Timing it in place keeps the noise of a 2,000-message step, many times larger, out of the figure.
-    """
-    outer, inner = Stopwatch("outer"), Stopwatch("inner")
-    agent = create_agent(ScriptedChatModel(), middleware=[outer, guard, inner])
-    times = []
-    for number, messages in enumerate(histories):
-        agent.invoke({"messages": [*messages, HumanMessage(f"And now question {number}?")]})
-        times.append(outer.seconds - inner.seconds)
-    return min(times[1:])
+    calls = {
+        "bare": caller(),
+        "guard": caller(ContextGuardMiddleware()),
+        "stock": caller(SummarizationMiddleware(model, trigger=("tokens", 10**9))),
+    }
+    with stacks.without_our_hooks():
+        best = best_of(calls, rounds, time.process_time)
+    return [(best[name] - best["bare"]) * 1e6 / STEPS for name in ("guard", "stock")]
 
 
 def run(quick):
     drive(load_vocabulary(TARGET, BLOCKING))
-    rounds = 6 if quick else 25
-    messages, serializer = history(), JsonPlusSerializer()
-    stored = serializer.dumps_typed(messages)
-
-    # Only the summariser's hook is timed, without the graph step and checkpoints that it also adds.
-    summariser = SummarizationMiddleware(ScriptedChatModel(), trigger=("tokens", 10**9))
-    stock = best_of({"stock": lambda: summariser.before_model({"messages": messages}, None)}, rounds)["stock"]
-    roomy, tight = ContextBudget(context_window=10**6), ContextBudget(context_window=20_000)
-    for name, guard, histories, bar in [
-        ("guard, 2,000 messages", ContextGuardMiddleware(roomy), [messages] * rounds, 0.25),
-        (
-            "guard, 2,000 messages just reloaded",
-            ContextGuardMiddleware(roomy),
-            (serializer.loads_typed(stored) for _ in range(rounds)),
-            0.25,
-        ),
-        (
-            "guard, 2,000 messages, trimming",
-            ContextGuardMiddleware(tight, on_limit="trim"),
-            [messages] * rounds,
-            None,
-        ),
-    ]:
-        yield Row(name, guard_time(guard, histories) * 1e6, stock * 1e6, bar)
+    rounds = 10 if quick else 50
+    yield Row("guard, 2,000 messages", *added_to_a_step(False, rounds), 0.25)
+    yield Row("guard, 2,000 messages just reloaded", *added_to_a_step(True, rounds), 0.25)
 
     letters = "".join(random.Random(0).choices(string.ascii_lowercase, k=10**6))
-    prose = " ".join(message.text for message in messages)
+    prose = " ".join(message.text for message in stacks.history(2000))
     for name, text in [
         ("count a 50 MB tool result", prose * 125),
         ("count a megabyte with no spaces", letters),

@@ -67,6 +67,21 @@ def test_a_message_edited_in_place_is_counted_again(edit):
     assert total(messages) - before == pytest.approx(500, abs=40)
 
 
+@pytest.mark.parametrize("edit", EDITS)
+def test_an_edit_far_back_in_a_long_history_is_counted_again(edit):
+    messages = [
+        HumanMessage("task", name="ann"),
+        *step("one"),
+        HumanMessage([{"type": "text", "text": "go"}]),
+    ]
+    messages[1].name = "desk"
+    messages += [message for _ in range(100) for message in step("ok")]
+    before = total(messages)
+    assert total(copy.deepcopy(messages)) == before
+    EDITS[edit](messages)
+    assert total(messages) - before == pytest.approx(500, abs=40)
+
+
 def test_a_tool_edited_in_place_is_counted_again():
     declared = {"name": "look", "input_schema": {"type": "object", "properties": {"q": {"type": "string"}}}}
     own = copy.copy(look)
@@ -190,9 +205,7 @@ def test_odd_content_is_countable(vocabularies, target):
         ]
 
     # Forty levels, each using the next twice.
-    doubling = {
-        f"d{n}": {"properties": {k: {"$ref": f"#/$defs/d{n + 1}"} for k in "ab"}} for n in range(40)
-    }
+    doubling = {f"d{n}": {"properties": {k: {"$ref": f"#/$defs/d{n + 1}"} for k in "ab"}} for n in range(40)}
     tools = [
         {},
         object(),

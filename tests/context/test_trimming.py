@@ -11,8 +11,16 @@ from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 
-from langchain_governor import ContextBudget, ContextGuardMiddleware, ContextLimitError
+from langchain_governor import (
+    AccountingMiddleware,
+    Budget,
+    ContextBudget,
+    ContextGuardMiddleware,
+    ContextLimitError,
+    UsageRecorder,
+)
 from langchain_governor._io import BLOCKING, as_async, drive
+from langchain_governor._upstream.hooks import ModelHook
 from langchain_governor._upstream.messages import pin
 from langchain_governor.engine.context_guard import Guard
 from langchain_governor.engine.context_prompt import Prompt
@@ -100,6 +108,21 @@ def test_pinned_messages_replace_the_task():
 def test_the_latest_turn_stays_when_a_system_message_follows_it():
     history = [HumanMessage("task"), *step(words(300)), *step(words(600)), SystemMessage(words(100))]
     assert trimmed(history, 1000) == [history[0], *history[3:]]
+
+
+@pytest.mark.parametrize("added", [{"role": "user", "content": "Mind."}, ("user", "Mind."), "Mind."])
+@pytest.mark.parametrize("steps", [1, 100])
+def test_a_middleware_may_add_a_message_in_any_form(provider, mode, added, steps):
+    class Adds(ModelHook):
+        async def around_model(self, request, call, io):
+            return await call(request.override(messages=[added, *request.messages, added]))
+
+    accounting = AccountingMiddleware(UsageRecorder(limits=[Budget(usd=5)]))
+    agent = create_agent(provider.model(), middleware=[Adds(), trimming(1000), accounting])
+    mode.invoke(agent, {"messages": ["task", *(m for _ in range(steps) for m in step(words(50)))]})
+    (sent,) = provider.requests
+    assert sent.messages[0] == sent.messages[-1] == ("user", "Mind.")
+    assert sent.input_tokens <= 1000
 
 
 def test_one_huge_result_leaves_earlier_work_in_view():

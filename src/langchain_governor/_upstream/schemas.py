@@ -20,20 +20,22 @@ _FORMAT_KEYS = ("response_format", "output_config", "response_json_schema", "res
 _SCHEMA_KEYS = ("parameters", "input_schema", "parameters_json_schema", "parametersJsonSchema")
 
 
-def tool_identity(tool: Any) -> tuple[object, object]:
-    """Return, cheaply, a key for a tool and everything that its declaration is made from."""
+def tool_label(tool: Any) -> object:
+    """Return a cheap key for a tool or a response format. Two may share one."""
     if isinstance(tool, dict):
         inner = tool.get("function")
         named = inner if isinstance(inner, dict) else tool
-        return (str(named.get("name") or named.get("title")), str(named.get("description"))), tool
+        return str(named.get("name") or named.get("title"))
     fields = getattr(tool, "__dict__", {})
-    if "args_schema" in fields:
-        schema = fields["args_schema"]
-        return (fields["name"], fields["description"], id(schema)), [
-            schema or type(tool),
-            fields.get("extras"),
-        ]
-    return id(tool), tool
+    return (fields["name"], id(fields["args_schema"])) if "args_schema" in fields else id(tool)
+
+
+def tool_source(tool: Any) -> object:
+    """Return everything that a tool's declaration is made from, without building its schema."""
+    fields = getattr(tool, "__dict__", {})
+    if "args_schema" not in fields:
+        return tool
+    return [fields["name"], fields["description"], fields["args_schema"] or type(tool), fields.get("extras")]
 
 
 def tool_options(tool: Any) -> Mapping[str, Any]:

@@ -5,6 +5,7 @@ checkpointer is therefore recognised, and one that was edited in place is counte
 """
 
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any
 
 from langchain_core.messages import BaseMessage
@@ -16,8 +17,12 @@ from langchain_governor.context.meter import CacheWrite, Meter, Parts, longer_li
 _ENTRY_BYTES = 400
 _ITEM_BYTES = 64
 _TEXT = (str, bytes)
+# The latest messages, where one request usually differs from the last, stay out of a history's head.
+_RECENT = 32
+_CONTENT, _CALLS = attrgetter("content"), attrgetter("tool_calls")
+INCOMPARABLE = (ValueError, TypeError, RuntimeError)  # As from an array in a tool call's arguments.
 
-_histories: RecentCache[list["Entry"]] = RecentCache(48 * 1024 * 1024)
+_histories: RecentCache[tuple[list["Entry"], "_Head | None"]] = RecentCache(48 * 1024 * 1024)
 
 
 class Copier:
@@ -110,22 +115,58 @@ class Entry:
             self.size += before.size
 
 
+class _Head:
+    """The older part of a long history, as columns that compare in half the time of a loop over entries.
+
+    A message with no call is not checked for one: a new call needs a new result after it, which is noticed.
+    A message with no name is not checked for one either.
+    """
+
+    def __init__(self, entries: list[Entry]) -> None:
+        self.length = len(entries)
+        self._types = [entry.type for entry in entries]
+        self._contents = [entry.content for entry in entries]
+        self._callers = [entry.index for entry in entries if entry.calls]
+        self._calls = [entries[index].calls for index in self._callers]
+        self._unusual = [entry for entry in entries if entry.name or entry.invalid_calls]
+
+    def matches(self, messages: Sequence[BaseMessage]) -> bool:
+        head = messages[: self.length]
+        try:
+            return (
+                list(map(type, head)) == self._types
+                and list(map(_CONTENT, head)) == self._contents
+                and list(map(_CALLS, map(head.__getitem__, self._callers))) == self._calls
+                and _first_change([head[entry.index] for entry in self._unusual], self._unusual) is None
+            )
+        except INCOMPARABLE:
+            return False
+
+
 def count_history(meter: Meter, messages: Sequence[BaseMessage]) -> list[Entry]:
     """Return an entry for each message. Callers must not change the list."""
     if not messages:
         return []
     # The second message tells a trimmed request from the history that it was cut from.
     key = (meter, _label(messages[0]), _label(messages[1]) if len(messages) > 1 else None)
-    entries = _histories.get(key) or []
-    same = _unchanged(messages, entries)
-    if same == len(messages):
-        return entries if same == len(entries) else entries[:same]
+    entries, head = _histories.get(key) or ([], None)
+    if head is not None and head.matches(messages):
+        same = _first_change(messages[head.length :], entries[head.length :])
+    else:
+        same, head = _first_change(messages, entries), None
+    if same is None:
+        if len(messages) <= len(entries):
+            return entries if len(messages) == len(entries) else entries[: len(messages)]
+        same = len(entries)
+
     entries = entries[:same]
     entry = entries[-1] if entries else None
     for index in range(same, len(messages)):
         entry = Entry(meter, messages[index], index, entry)
         entries.append(entry)
-    _histories.put(key, entries, entries[-1].size)
+    if len(entries) - (head.length if head else 0) > 3 * _RECENT:
+        head = _Head(entries[:-_RECENT])
+    _histories.put(key, (entries, head), entries[-1].size)
     return entries
 
 
@@ -140,8 +181,8 @@ def _label(message: BaseMessage) -> object:
     return hash(content) if isinstance(content, str) else None
 
 
-def _unchanged(messages: Sequence[BaseMessage], entries: list[Entry]) -> int:
-    """Return how many leading messages equal their entries. This loop is the cost of a long history."""
+def _first_change(messages: Sequence[BaseMessage], entries: list[Entry]) -> int | None:
+    """Return the index of the first entry that differs from its message."""
     try:
         for message, entry in zip(messages, entries, strict=False):
             fields = message.__dict__
@@ -158,6 +199,6 @@ def _unchanged(messages: Sequence[BaseMessage], entries: list[Entry]) -> int:
                 )
             ):
                 return entry.index
-    except (ValueError, TypeError, RuntimeError):  # Values such as arrays refuse to be compared.
+    except INCOMPARABLE:
         return entry.index
-    return min(len(messages), len(entries))
+    return None

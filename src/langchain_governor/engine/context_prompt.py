@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import BaseMessage, convert_to_messages
 
 from langchain_governor._io import IO
 from langchain_governor._upstream import preflight
@@ -61,7 +61,7 @@ class Prompt:
         offer = preflight.preflight_offer(self.model)
         if offer is None:
             return count
-        sent = [self.system, *messages] if self.system else messages
+        sent = convert_to_messages([self.system, *messages] if self.system else messages)
         try:
             if offer == "request":
                 remote = await io.call(preflight.count_remote_request, self.model, sent, self.tools)

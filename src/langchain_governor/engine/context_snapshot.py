@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from langchain_core.messages import BaseMessage, HumanMessage, convert_to_messages
 from langchain_core.prompt_values import PromptValue
@@ -25,6 +25,8 @@ from langchain_governor.models.target import Target
 File = str | os.PathLike[str]
 
 _MAX_FILE_BYTES = 512 * 1024 * 1024
+# Endings that Python knows only where the system has a table of MIME types.
+_AUDIO: dict[str, Kind] = dict.fromkeys((".flac", ".m4a", ".ogg"), "audio")
 _UNWRAPPED = (str, bytes, Mapping, BaseMessage, os.PathLike)
 
 
@@ -137,15 +139,14 @@ def _read_file(file: object) -> dict[str, Any]:
         raise ConfigurationError(
             f"{name} is over {_MAX_FILE_BYTES >> 20} MB, more than any model accepts. Split it."
         )
-    named = kind_of(mimetypes.guess_type(path.name, strict=False)[0] or "")
+    kind = _AUDIO.get(path.suffix.lower()) or kind_of(mimetypes.guess_type(path.name, strict=False)[0] or "")
     # Source files such as `.ts` share their ending with a media type, so text is tried for those too.
-    if named not in ("image", "pdf") and b"\0" not in data:
+    if kind not in ("image", "pdf") and b"\0" not in data:
         with suppress(UnicodeDecodeError):
             return {"type": "text", "text": data.decode("utf-8-sig").replace("\r\n", "\n")}
-    for kind in (named,) if named else get_args(Kind):
-        if probe(kind, data):
-            return {"type": "file" if kind == "pdf" else kind, "data": data}
+    if kind and probe(kind, data):
+        return {"type": "file" if kind == "pdf" else kind, "data": data}
     raise ConfigurationError(
-        f"Cannot read {name}: it is not UTF-8 text, or an intact image, PDF, audio or video file. "
-        "Save it as one of those."
+        f"Cannot read {name}: it is not UTF-8 text, or an intact image, PDF, audio or video file with its "
+        "usual ending. Save it as one of those."
     )

@@ -2,6 +2,7 @@
 
 import reprlib
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 from langchain_governor._upstream import schemas
@@ -9,7 +10,8 @@ from langchain_governor._upstream.messages import cache_marker
 from langchain_governor.context.cache import RecentCache
 from langchain_governor.context.meter import CacheWrite, Meter, longer_lived
 from langchain_governor.context.schemas import to_json
-from langchain_governor.engine.context_history import Copier
+from langchain_governor.engine.context_history import INCOMPARABLE, Copier
+from langchain_governor.errors import ConfigurationError
 
 # What a declaration keeps alive beyond its text, such as a schema class.
 _DECLARATION_BYTES = 4096
@@ -24,6 +26,8 @@ class Declared(NamedTuple):
     forced: bool = False
 
 
+_Reader = Callable[[Meter, Any], Declared]
+
 _NOTHING = Declared(0.0, 0)
 _declared: RecentCache[tuple[object, Declared]] = RecentCache(32 * 1024 * 1024)
 
@@ -34,15 +38,15 @@ def count_tools(
     """Count the declarations, and the preamble that the provider puts before them."""
     if not tools and response_format is None:
         return _NOTHING
-    tokens, digest, cache_write, forced = (
-        _NOTHING if response_format is None else _recall(meter, response_format, _read_format)
-    )
-    for tool in tools:
-        declared = _recall(meter, tool, _read_tool)
-        tokens += declared.tokens
-        digest = hash((digest, declared.digest))
-        if declared.cache_write:
-            cache_write = longer_lived(cache_write, declared.cache_write)
+    tokens, digest, cache_write, forced = _NOTHING
+    if tools:
+        label = (len(tools), schemas.tool_label(tools[0]))
+        tokens, digest, cache_write, _ = _recall(
+            meter, _read_tools, tools, label, [*map(schemas.tool_source, tools)]
+        )
+    if response_format is not None:
+        form = _recall_one(meter, _read_format, response_format)
+        tokens, digest, forced = tokens + form.tokens, hash((digest, form.digest)), form.forced
     if tools or forced:
         framing = meter.framing
         forced = forced or (tool_choice is not None and schemas.forces_a_tool(tool_choice))
@@ -50,20 +54,35 @@ def count_tools(
     return Declared(tokens, digest, cache_write, forced)
 
 
-def _recall(meter: Meter, item: object, read: Callable[[Meter, Any], Declared]) -> Declared:
-    label, source = schemas.tool_identity(item)
+def _recall(meter: Meter, read: _Reader, item: object, label: object, source: object) -> Declared:
+    """Return what `read` gives for `item`, from the cache while `source` equals its copy there."""
     key = (meter, read, label)
+    known = _declared.get(key)
     try:
-        known = _declared.get(key)
         if known is not None and known[0] == source:
             return known[1]
+    except INCOMPARABLE:
+        pass
+    try:
         declared = read(meter, item)
+    except ConfigurationError:
+        raise
     except Exception:  # The model's own package will say what is wrong with it, if anything is.
         text = reprlib.repr(item)
         declared = Declared(meter.text(text), hash(text))
     copier = Copier()
     _declared.put(key, (copier.copy(source), declared), copier.size + _DECLARATION_BYTES)
     return declared
+
+
+def _recall_one(meter: Meter, read: _Reader, item: object) -> Declared:
+    return _recall(meter, read, item, schemas.tool_label(item), schemas.tool_source(item))
+
+
+def _read_tools(meter: Meter, tools: Sequence[Any]) -> Declared:
+    each = [_recall_one(meter, _read_tool, tool) for tool in tools]
+    tokens, digests, cache_writes, _ = zip(*each, strict=True)
+    return Declared(sum(tokens), hash(digests), reduce(longer_lived, cache_writes))
 
 
 def _read_tool(meter: Meter, tool: Any) -> Declared:

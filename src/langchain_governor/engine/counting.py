@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from operator import is_
 from typing import Any
 
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import BaseMessage, convert_to_messages
 
 from langchain_governor._io import IO
 from langchain_governor._upstream.messages import read_message
@@ -76,8 +76,10 @@ def count_request(
 ) -> RequestCount:
     """Count a request. It never waits for a vocabulary, and never fails on odd content."""
     meter = _meter(target, counter)
-    if system is None and messages and messages[0].type == "system":
-        system, messages = messages[0], messages[1:]
+    try:
+        system, messages, entries = _count_messages(meter, system, messages)
+    except AttributeError:  # A middleware added a dict, a pair or a string, which only the model converts.
+        system, messages, entries = _count_messages(meter, system, convert_to_messages(messages))
     declared = count_tools(meter, tools or (), tool_choice, response_format, system is not None)
     system_tokens, system_digest, cache_write = 0.0, 0, declared.cache_write
     if system is not None:
@@ -88,16 +90,7 @@ def count_request(
     framing = meter.framing
     fixed = framing.request + framing.thinking * target.thinking + system_tokens + declared.tokens
 
-    known, source = unedited.get(), meter.source
-    if (
-        known
-        and known.meter is meter
-        and len(known.entries) == len(messages)
-        and all(map(is_, known.messages, messages))
-    ):
-        entries = known.entries
-    else:
-        entries = count_history(meter, messages)
+    source = meter.source
     total = local = round(fixed)
     if entries:
         last = entries[-1]
@@ -110,6 +103,23 @@ def count_request(
     return RequestCount(
         total, source, local, system_tokens, declared.tokens, cache_write, messages, entries, setting, meter
     )
+
+
+def _count_messages(
+    meter: Meter, system: BaseMessage | None, messages: Sequence[BaseMessage]
+) -> tuple[BaseMessage | None, Sequence[BaseMessage], list[Entry]]:
+    """Set a leading system message apart, as an agent has it, and count the others."""
+    if system is None and messages and messages[0].type == "system":
+        system, messages = messages[0], messages[1:]
+    known = unedited.get()
+    if (
+        known
+        and known.meter is meter
+        and len(known.entries) == len(messages)
+        and all(map(is_, known.messages, messages))
+    ):
+        return system, messages, known.entries
+    return system, messages, count_history(meter, messages)
 
 
 def note_billed(count: RequestCount, input_tokens: int) -> None:
