@@ -1,6 +1,7 @@
 """A cap under many workers, counted at the provider's own bill."""
 
 import asyncio
+import gc
 import random
 import threading
 import time
@@ -19,6 +20,12 @@ from tests.support.provider import TARIFF, Reply
 
 # Through what, and with which output cap. A call with 1,000 tokens costs a tenth of the cap.
 WAYS = [("middleware", 1_000), ("callback", 1_000), ("middleware", None)]
+
+
+@pytest.fixture(autouse=True)
+def _no_old_clients():
+    """An SDK's async client that is collected inside the loop closes descriptors that new sockets reuse."""
+    gc.collect()
 
 
 def check_bill(provider, recorder):

@@ -30,7 +30,7 @@ def outage(sql_url, request, monkeypatch):
     def down():
         if sql_url.startswith("sqlite"):
             path = sql_url.removeprefix("sqlite:///")
-            with closing(sqlite3.connect(path, PATIENCE, check_same_thread=False)) as other:
+            with closing(sqlite3.connect(path, timeout=PATIENCE, check_same_thread=False)) as other:
                 other.execute("BEGIN EXCLUSIVE")
                 yield
             return

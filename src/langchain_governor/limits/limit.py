@@ -1,7 +1,7 @@
 """What budgets and rate limits share: which calls they count, in which buckets, under which name."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
 from decimal import Decimal
 from typing import Annotated, Any, ClassVar, Self
@@ -25,7 +25,7 @@ class Limit(Settings):
     kind: ClassVar[LimitKind]
     units: ClassVar[tuple[Unit, ...]]
 
-    per: str | tuple[str, ...] = ()
+    per: str | Sequence[str] = ()
     where: Mapping[str, Any] = Field(default_factory=dict)
     name: str = ""
     timeout: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 300

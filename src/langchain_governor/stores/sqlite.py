@@ -150,7 +150,7 @@ class SQLite(Database):
 
     def _open(self, mode: str, timeout: float) -> sqlite3.Connection:
         uri = f"{self._path.as_uri()}?mode={mode}"
-        return sqlite3.connect(uri, timeout, isolation_level=None, check_same_thread=False, uri=True)
+        return sqlite3.connect(uri, timeout=timeout, isolation_level=None, check_same_thread=False, uri=True)
 
     def _disconnect(self) -> None:
         connection, self._connection = self._connection, None
