@@ -38,7 +38,9 @@ plugins:
           paths: [src]
           options:
             docstring_style: google
-            filters: ["!^_", "!^model_config$"]
+            filters: # Members that only the package itself calls.
+              - "!^(_|around_|on_tool_start|route|check_key$)"
+              - "!^(rule|bucket_labels|wants_preflight|filled_profiles|locate|forget_unseen|to_message)$"
             heading_level: 3
             members_order: source
             merge_init_into_class: true
