@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
 from decimal import Decimal
-from typing import Annotated, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 from pydantic.json_schema import SkipJsonSchema
@@ -17,6 +17,10 @@ from langchain_governor.limits.rule import AmountFunction, Rule
 
 Dollars = Decimal | float | SkipJsonSchema[AmountFunction] | None
 Count = int | SkipJsonSchema[AmountFunction] | None
+if TYPE_CHECKING:  # A list is accepted, and kept as a tuple.
+    _Labels = Sequence[str]
+else:
+    _Labels = tuple[str, ...]
 
 
 class Limit(Settings):
@@ -25,7 +29,7 @@ class Limit(Settings):
     kind: ClassVar[LimitKind]
     units: ClassVar[tuple[Unit, ...]]
 
-    per: str | Sequence[str] = ()
+    per: str | _Labels = ()
     where: Mapping[str, Any] = Field(default_factory=dict)
     name: str = ""
     timeout: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 300
