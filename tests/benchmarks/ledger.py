@@ -3,9 +3,9 @@
 import gc
 import multiprocessing
 import sqlite3
+import sys
 import tempfile
 import time
-import tracemalloc
 from contextlib import closing
 
 import psycopg
@@ -22,7 +22,7 @@ LIMITS = [
     Budget(usd=10**6, per="user", window="day"),
     RateLimit(requests=10**9, per="user"),
 ]
-CALLS = 50
+CALLS = 20
 
 
 def calls(recorder, number=CALLS, user="u-17"):
@@ -101,7 +101,7 @@ def throughput(url, processes, seconds):
 
 
 def sql_rows(name, small_url, full_url, quick):
-    rounds, events = (8, 50_000) if quick else (30, 1_000_000)
+    rounds, events = (15, 50_000) if quick else (60, 1_000_000)
     with UsageRecorder(small_url, limits=LIMITS) as small, UsageRecorder(full_url, limits=LIMITS) as full:
         for recorder in (small, full):
             timed(recorder, 0)()
@@ -126,7 +126,7 @@ def sql_rows(name, small_url, full_url, quick):
 
 
 def memory_after(recorder, runs):
-    """Make some runs of one call each, and return the kilobytes that the process has allocated."""
+    """Make some runs of one call each, and return how many blocks of memory the process has in use."""
     ledger = recorder.ledger
 
     async def go():
@@ -138,7 +138,7 @@ def memory_after(recorder, runs):
 
     drive(go())
     gc.collect()
-    return tracemalloc.get_traced_memory()[0] / 1e3
+    return sys.getallocatedblocks()
 
 
 def run(quick):
@@ -148,11 +148,9 @@ def run(quick):
         yield Row(f"memory: hold and settle, {name}", seconds / CALLS * 1e6)
 
     runs = 50_000 if quick else 1_000_000
-    tracemalloc.start()
     recorder = UsageRecorder(limits=LIMITS)
     early, late = memory_after(recorder, 25_000), memory_after(recorder, runs - 25_000)
-    tracemalloc.stop()
-    yield Row(f"memory: in use after {runs:,} runs, against after 25,000", late, early, 1.05, "kB")
+    yield Row(f"memory: in use after {runs:,} runs, against after 25,000", late, early, 1.05, "blocks")
 
     with tempfile.TemporaryDirectory() as folder:
         yield from sql_rows("SQLite", f"sqlite:///{folder}/small.db", f"sqlite:///{folder}/full.db", quick)

@@ -120,9 +120,7 @@ def test_a_pooler_that_goes_silent_is_given_up_on(postgres, postgres_url, open_d
 def test_a_full_disk_refuses_calls_and_the_charge_is_written_at_exit(sqlite_url, open_desk):
     worker = """
         import resource, sys
-        from langchain.agents import create_agent
-
-from langchain_governor import AccountingMiddleware, Budget, BudgetExceededError, UsageRecorder
+        from langchain_governor import Budget, UsageRecorder
         from langchain_governor.usage.keeper import Keeper
         from tests.support.ledger import Desk
 
