@@ -17,7 +17,7 @@ from langchain_governor import (
 from tests.context import corpus
 from tests.support.smollm import MODEL
 
-pytestmark = pytest.mark.xdist_group("smollm")
+pytestmark = [pytest.mark.xdist_group("smollm"), pytest.mark.timeout(420)]  # The first starts the server.
 
 QUESTION = "Name three colours."
 

@@ -12,7 +12,7 @@ import time
 import pytest
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-PATIENCE = 150
+PATIENCE = 300
 
 
 def _listening(port):
@@ -31,6 +31,7 @@ def smollm(tmp_path_factory):
         port = free.getsockname()[1]
     log = tmp_path_factory.mktemp("smollm") / "server.log"
     command = [executable, "serve", MODEL, "--host", "127.0.0.1", "--port", str(port), "--device", "cpu"]
+    command += ["--dtype", "float32"]  # Most processors are far slower at the model's own bfloat16.
     offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "OMP_NUM_THREADS": "1"}
     with log.open("wb") as output:
         server = subprocess.Popen(command, stdout=output, stderr=output, env=os.environ | offline)
