@@ -98,6 +98,7 @@ class Database(ABC):
     def _failed(self, cause: object) -> StoreError:
         self._failure = self._describe(cause)
         self.failed_at = time.monotonic()
+        self._checked = False  # It may come back restored, empty or upgraded.
         return StoreError(self._failure)
 
     def _fetch(self, *reads: Statement) -> tuple[float, list[list[Row]]]:

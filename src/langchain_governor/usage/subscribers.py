@@ -6,7 +6,6 @@ import logging
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from langchain_governor._io import BLOCKING, drive
 from langchain_governor.errors import ConfigurationError
 
 logger = logging.getLogger("langchain_governor")
@@ -54,8 +53,9 @@ class Subscribers:
         try:
             loop = asyncio.get_running_loop()
         except RuntimeError:
-            work: Awaitable[object] = finish()
-            drive(BLOCKING.resolve(work))
+            # Not `asyncio.run`, which would unset the loop that the caller's thread has set.
+            with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+                runner.run(finish())
         else:
             task = loop.create_task(finish())
             self._tasks.add(task)
