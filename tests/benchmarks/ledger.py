@@ -58,10 +58,10 @@ def connect(url):
 
 
 def fill(url, events):
-    """Copy the ledger's first event many times, with ids and runs as scattered as real ones."""
+    """Copy the ledger's first event many times, with ids that sort by time as real ones do."""
     sqlite = url.startswith("sqlite")
-    random = "lower(hex(randomblob(16)))" if sqlite else "md5(CAST(random() AS TEXT))"
-    changed = {"id": random, "label_run": random, "time_us": "time_us - n"}
+    earlier = "'0' || (1000000000000000 + n) || '0123456789abcde'"
+    changed = {"id": earlier, "label_run": earlier, "time_us": f"time_us - {events} + n"}
     with connect(url) as connection:
         connection.execute("PRAGMA cache_size = -400000" if sqlite else "SET synchronous_commit = off")
         connection.execute(

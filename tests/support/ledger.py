@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-import uuid
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -12,6 +11,7 @@ import pytest
 
 from langchain_governor import UsageEvent, UsageRecorder
 from langchain_governor._io import ASYNC, BLOCKING, drive
+from langchain_governor.engine.run import new_id
 from langchain_governor.limits.demand import Demand
 
 PATIENCE = 60
@@ -20,7 +20,7 @@ PATIENCE = 60
 def demand(usd="0", *, labels=None, tokens=0, each="0", **fields):
     """A call whose input costs `usd`, and each of whose output tokens costs `each`."""
     cost = None if usd is None else Decimal(usd)
-    defaults = {"id": uuid.uuid4().hex, "expected_input_tokens": tokens, "expected_input_usd": cost}
+    defaults = {"id": new_id(), "expected_input_tokens": tokens, "expected_input_usd": cost}
     return Demand(
         provider="openai",
         model="gpt-test",
