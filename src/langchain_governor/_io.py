@@ -7,7 +7,6 @@ caller awaits it with `ASYNC`. A sync caller passes `BLOCKING`, which never susp
 
 import asyncio
 import contextvars
-import inspect
 import time
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
@@ -31,7 +30,7 @@ class IO:
 
     async def resolve(self, value: T | Awaitable[T]) -> T:
         """Return the result of a user's function that may have been sync or async."""
-        if not inspect.isawaitable(value):
+        if not isinstance(value, Awaitable):
             return value
         # A thread of its own, because the calling thread may already run an event loop.
         with ThreadPoolExecutor(1) as pool:
@@ -50,7 +49,7 @@ class _AsyncIO(IO):
         await asyncio.sleep(seconds)
 
     async def resolve(self, value: T | Awaitable[T]) -> T:
-        return await value if inspect.isawaitable(value) else value
+        return await value if isinstance(value, Awaitable) else value
 
 
 BLOCKING = IO()

@@ -2,16 +2,13 @@
 
 import asyncio
 import contextlib
-import gc
 import itertools
-import statistics
-import time
 from typing import NamedTuple
 
 from langgraph.checkpoint.memory import InMemorySaver
 
 from tests.benchmarks import _stacks as stacks
-from tests.benchmarks.harness import Row
+from tests.benchmarks.harness import Row, added_times
 
 
 class Case(NamedTuple):
@@ -81,21 +78,8 @@ def measure(case, seconds):
             )
             for build in (stacks.bare, stacks.stock, stacks.pack)
         ]
-        for call in calls:
-            call()
-        gc.collect()
-        gc.freeze()  # Or a full collection, which scans every imported module, lands on one stack by chance.
-        rounds, until = [], time.process_time() + seconds
-        while len(rounds) < 5 or time.process_time() < until:
-            times = [0, 0, 0]
-            for index in (n % 3 for n in range(len(rounds), len(rounds) + 3)):
-                start = time.process_time()
-                calls[index]()
-                times[index] = time.process_time() - start
-            rounds.append(times)
-        gc.unfreeze()
-    per_step = 1e6 / case.steps / case.runs
-    return [statistics.median(times[n] - times[0] for times in rounds) * per_step for n in (2, 1)]
+        _, stock, ours = added_times(calls, seconds)
+    return [added * 1e6 / case.steps / case.runs for added in (ours, stock)]
 
 
 def cases(quick):

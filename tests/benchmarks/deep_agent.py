@@ -1,10 +1,7 @@
 """A step of a deep agent built from the exports, beside a step of a bare one."""
 
 import asyncio
-import gc
 import os
-import statistics
-import time
 from unittest import mock
 
 from deepagents import create_deep_agent
@@ -12,7 +9,7 @@ from deepagents import create_deep_agent
 from langchain_governor import ChatModelProfile, ContextBudget, LLMRegistry, ToolPolicy
 from tests.benchmarks import _stacks as stacks
 from tests.benchmarks.agent_step import Case, caller
-from tests.benchmarks.harness import Row
+from tests.benchmarks.harness import Row, added_times
 from tests.support.provider import Provider, Reply
 
 STEPS = 12
@@ -28,34 +25,12 @@ def exported(tools):
     return create_deep_agent(**injection.to_deep_agent_kwargs())
 
 
-def at_depth(frames, function):
-    """Call from further down the stack.
-
-    CPython allocates frames in chunks, and a hot call that straddles two costs far more. Varying the depth
-    keeps that from favouring one agent by chance.
-    """
-    return at_depth(frames - 1, function) if frames else function()
-
-
 def measure(ours, bare, method, seconds):
-    """Return the processor time of each agent's step: medians over interleaved rounds."""
+    """Return the processor time of each agent's step."""
     with asyncio.Runner() as runner:
-        calls = [caller(agent, Case(method), runner, hooks=agent is ours) for agent in (ours, bare)]
-        for call in calls:
-            call()
-        gc.collect()
-        gc.freeze()
-        rounds, until = [], time.process_time() + seconds
-        while len(rounds) < 5 or time.process_time() < until:
-            times = [0, 0]
-            for index in (len(rounds) % 2, 1 - len(rounds) % 2):
-                start = time.process_time()
-                at_depth(len(rounds) * 37 % 150, calls[index])
-                times[index] = (time.process_time() - start) * 1e6 / STEPS
-            rounds.append(times)
-        gc.unfreeze()
-    baseline = statistics.median(times[1] for times in rounds)
-    return baseline + statistics.median(times[0] - times[1] for times in rounds), baseline
+        calls = [caller(agent, Case(method), runner, hooks=agent is ours) for agent in (bare, ours)]
+        baseline, added = (taken * 1e6 / STEPS for taken in added_times(calls, seconds))
+    return baseline + added, baseline
 
 
 def respond(request):

@@ -1,6 +1,7 @@
 """Rows of the benchmark, and a timer that compares fairly on a busy machine."""
 
 import gc
+import statistics
 import time
 from typing import NamedTuple
 
@@ -27,3 +28,30 @@ def best_of(functions, rounds, clock=time.perf_counter):
             function()
             best[name] = min(best[name], clock() - start)
     return best
+
+
+def added_times(functions, seconds):
+    """Return the first function's processor time, then what each of the others takes beyond it.
+
+    Each figure is the median over interleaved rounds, which go on for about `seconds`.
+    """
+    for function in functions:
+        function()
+    gc.collect()
+    gc.freeze()  # Or a full collection, which scans every imported module, lands on one function by chance.
+    rounds, until = [], time.process_time() + seconds
+    while len(rounds) < 5 or time.process_time() < until:
+        times = [0] * len(functions)
+        for turn in range(len(functions)):
+            index = (len(rounds) + turn) % len(functions)
+            start = time.process_time()
+            _at_depth(len(rounds) * 37 % 150, functions[index])
+            times[index] = time.process_time() - start
+        rounds.append([times[0], *(taken - times[0] for taken in times[1:])])
+    gc.unfreeze()
+    return [statistics.median(column) for column in zip(*rounds, strict=True)]
+
+
+def _at_depth(frames, function):
+    """Vary the stack: CPython allocates it in chunks, and a hot call that straddles two costs more."""
+    return _at_depth(frames - 1, function) if frames else function()

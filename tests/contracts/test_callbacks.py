@@ -2,14 +2,24 @@
 
 import gc
 import weakref
+from unittest import mock
 
 import pytest
+from langchain.agents import create_agent
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.decisions import BaseDecisionModel
 from langchain_core.decisions.types import ClassifierResponse
 from langchain_core.runnables import RunnableLambda
+from langchain_core.tracers.context import tracing_v2_enabled
+from langsmith import tracing_context
 
-from langchain_governor import Budget, BudgetExceededError, UsageCallbackHandler, UsageRecorder
+from langchain_governor import (
+    Budget,
+    BudgetExceededError,
+    DynamicPromptMiddleware,
+    UsageCallbackHandler,
+    UsageRecorder,
+)
 from langchain_governor._upstream.dispatch import EnforcingHandler, both_modes, stream_wanted
 from langchain_governor._upstream.model_limits import model_limits
 from langchain_governor._upstream.targets import shape_of, shape_of_call, target_of
@@ -97,9 +107,22 @@ def test_the_list_behind_a_models_profile_can_be_read_by_name(provider, api):
     assert listed == model.profile["max_output_tokens"], "`data._profiles._PROFILES` moved"
 
 
+def test_a_hook_that_returns_its_coroutine_is_awaited_and_traced_without_payloads(mode):
+    client = mock.Mock()
+    agent = create_agent(ScriptedChatModel(), middleware=[DynamicPromptMiddleware("A secret.")])
+    with tracing_context(enabled=True, client=client), tracing_v2_enabled(client=client):
+        assert mode.invoke(agent, {"messages": "Hi"})["messages"][-1].text == "OK"
+    sent = [call.kwargs for call in (*client.create_run.mock_calls, *client.update_run.mock_calls)]
+    spans = [span for span in sent if "wrap_model_call" in span["name"]]
+    assert spans, "LangChain no longer traces hooks, so `_upstream/hooks.py` can be simpler"
+    assert not any(span.get("inputs") or span.get("outputs") for span in spans)
+
+
 def test_a_decision_model_is_a_chain_of_type_llm(mode):
     class Classifier(BaseDecisionModel):
-        _provider = "openai"
+        @property
+        def _provider(self):
+            return "openai"
 
         def _classify(self, state, questions):
             return ClassifierResponse(model=self.model, answers={}, usage={"input_tokens": 40})

@@ -24,5 +24,6 @@ def _respelling(base: Any) -> Any:
 
 def capped(request: Request, settings: dict[str, Any]) -> Request:
     """Return the request with settings that hold a cap, which each later model gets in its own spelling."""
-    result: Request = _respelling(type(request))(**vars(request) | {"model_settings": settings})
+    kind: type = type(request)
+    result: Request = _respelling(kind)(**vars(request) | {"model_settings": settings})
     return result

@@ -1,6 +1,5 @@
 """How to send a lower output cap to each provider's package."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from langchain_governor._upstream.binding import binding_of
@@ -28,7 +27,7 @@ def cap_key(model: object, settings: Params) -> str | None:
     fields = vars(chat)
     # These go into the request's body as they are, over any keyword.
     body = settings.get("extra_body") or fields.get("extra_body") or settings.get("generation_config")
-    if isinstance(body, Mapping) and not body.keys().isdisjoint(CAP_KEYS):
+    if isinstance(body, dict) and not body.keys().isdisjoint(CAP_KEYS):
         return None
     if "max_tokens" in fields:
         # On the Responses API, a constructor's cap beats a per-call `max_tokens`, but not this spelling.

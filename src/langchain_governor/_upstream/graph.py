@@ -11,8 +11,8 @@ import sys
 import weakref
 from collections.abc import Callable, Mapping
 from contextvars import Context
-from types import FrameType
-from typing import Any, NewType
+from types import FrameType, FunctionType
+from typing import Any, NewType, TypeVar
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
@@ -20,6 +20,7 @@ from langchain_core.messages import BaseMessage, ToolCall
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.types import Command, interrupt
 
+V = TypeVar("V")
 Config = Mapping[str, Any]
 Loop = NewType("Loop", object)
 
@@ -71,13 +72,14 @@ def config_in(context: Context) -> Config | None:
 
 def loop_of(config: Config | None) -> Loop | None:
     """Return the invocation that a task's config belongs to, or `None` outside a graph."""
-    configurable = config.get("configurable") if config else None
-    call = configurable.get("__pregel_call") if configurable else None
-    if not callable(call):
+    try:
+        call = config["configurable"]["__pregel_call"]  # type: ignore[index]
+    except (KeyError, TypeError):
         return None
-    while inspect.isfunction(call):  # A node with a timeout gets a guard around it.
+    while type(call) is FunctionType:  # A node with a timeout gets a guard around it.
         call = inspect.getclosurevars(call).nonlocals["call"]
-    return Loop(call.keywords["schedule_task"].__self__)
+    loop: Loop | None = call.keywords["schedule_task"].__self__ if callable(call) else None
+    return loop
 
 
 def _markers(loop: Any) -> list[Any]:
@@ -91,6 +93,15 @@ def under_marker(loop: Any, kind: type) -> bool:
             return True
         loop = loop_of(loop.config)
     return False
+
+
+class PerLoop(dict[int, V]):
+    """Values by the `id` of a loop, each dropped with its loop. A lookup costs no more than a dict's."""
+
+    def keep(self, loop: Loop, value: V) -> V:
+        """Keep a value for a loop, unless it has one, and return the one that it then has."""
+        weakref.finalize(loop, self.pop, id(loop), None).atexit = False
+        return self.setdefault(id(loop), value)
 
 
 def task_of(namespace: str) -> tuple[str, str]:

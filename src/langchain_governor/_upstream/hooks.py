@@ -1,7 +1,9 @@
 """Middleware bases that give LangChain its sync and async wrap hooks from one method."""
 
-from collections.abc import Awaitable, Callable
-from typing import Any
+import inspect
+from collections.abc import Awaitable, Callable, Coroutine
+from functools import partial
+from typing import Any, TypeVar, cast
 
 from langchain.agents.middleware import (
     AgentMiddleware,
@@ -15,7 +17,9 @@ from langchain.agents.middleware import (
 from langchain_core.messages import ToolMessage
 from langgraph.types import Command
 
-from langchain_governor._io import ASYNC, BLOCKING, IO, as_async, drive
+from langchain_governor._io import ASYNC, BLOCKING, IO, drive
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 Request = ModelRequest[Any]
 Response = ModelResponse[Any]
@@ -25,10 +29,43 @@ ToolResult = ToolMessage | Command[Any]
 CallTool = Callable[[ToolCallRequest], Awaitable[ToolResult]]
 
 
-class ModelHook(AgentMiddleware[Any, Any, Any]):
-    """Wraps each model call with `around_model`, and keeps the request out of the hook's trace span."""
+class _Presigned:
+    """A method whose bound form carries its signature.
 
-    trace_policy = TracePolicy(process_inputs=omit_payload)
+    LangChain's tracing wrapper asks for a plain function's signature on every call. Working it out takes longer
+    than the rest of that wrapper and most of our hooks.
+    """
+
+    def __init__(self, method: Callable[..., Any]) -> None:
+        self._method = method
+        self._signature = inspect.signature(partial(method, None))
+
+    def __get__(self, middleware: object, owner: type | None = None) -> Callable[..., Any]:
+        if middleware is None:
+            return self._method
+        hook = partial(self._method, middleware)
+        vars(hook).update(__signature__=self._signature, __self__=middleware, __name__=self._method.__name__)
+        return hook
+
+
+def _presigned(method: F) -> F:
+    return cast(F, _Presigned(method))
+
+
+def is_innermost(call: CallModel | CallTool) -> bool:
+    """Return whether no other middleware lies between a hook and its model or tool."""
+    handler = call.args[0] if isinstance(call, partial) and call.args else call
+    return getattr(handler, "__name__", "") in ("_execute_model_sync", "_execute_model_async", "execute")
+
+
+class ModelHook(AgentMiddleware[Any, Any, Any]):
+    """Wraps each model call with `around_model`, and keeps the request and reply out of the hook's span.
+
+    The async hooks are plain functions that return a coroutine. For an `async def`, LangChain's tracing
+    wrapper makes a task and two trips to a thread on every call, even with tracing off.
+    """
+
+    trace_policy = TracePolicy(process_inputs=omit_payload, process_outputs=omit_payload)
 
     def __init__(self, name: str | None = None) -> None:
         self._name = name or type(self).__name__
@@ -42,13 +79,15 @@ class ModelHook(AgentMiddleware[Any, Any, Any]):
         """Handle one model call, in either mode."""
         raise NotImplementedError
 
+    @_presigned
     def wrap_model_call(self, request: Request, handler: Callable[[Request], Response]) -> HookResponse:
         """Run `around_model` for a sync agent."""
-        return drive(self.around_model(request, as_async(handler), BLOCKING))
+        return drive(self.around_model(request, partial(BLOCKING.call, handler), BLOCKING))
 
-    async def awrap_model_call(self, request: Request, handler: CallModel) -> HookResponse:
+    @_presigned
+    def awrap_model_call(self, request: Request, handler: CallModel) -> Coroutine[Any, Any, HookResponse]:
         """Run `around_model` for an async agent."""
-        return await self.around_model(request, handler, ASYNC)
+        return self.around_model(request, handler, ASYNC)
 
 
 class ToolHook(ModelHook):
@@ -58,12 +97,14 @@ class ToolHook(ModelHook):
         """Handle one tool call, in either mode."""
         raise NotImplementedError
 
+    @_presigned
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], ToolResult]
     ) -> ToolResult:
         """Run `around_tool` for a sync agent."""
-        return drive(self.around_tool(request, as_async(handler), BLOCKING))
+        return drive(self.around_tool(request, partial(BLOCKING.call, handler), BLOCKING))
 
-    async def awrap_tool_call(self, request: ToolCallRequest, handler: CallTool) -> ToolResult:
+    @_presigned
+    def awrap_tool_call(self, request: ToolCallRequest, handler: CallTool) -> Coroutine[Any, Any, ToolResult]:
         """Run `around_tool` for an async agent."""
-        return await self.around_tool(request, handler, ASYNC)
+        return self.around_tool(request, handler, ASYNC)

@@ -31,8 +31,8 @@ def _enclosed(function: Any) -> dict[str, Any]:
 
 
 def _unchain(handler: Any) -> Iterator[Any]:
-    hook = inspect.unwrap(handler, stop=inspect.ismethod)
-    if inspect.ismethod(hook):
+    hook = inspect.unwrap(handler, stop=lambda hook: hasattr(hook, "__self__"))
+    if hasattr(hook, "__self__"):
         yield hook.__self__
         return
     enclosed = _enclosed(hook)

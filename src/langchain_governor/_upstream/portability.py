@@ -75,7 +75,10 @@ def portable_tools(tools: list[Any], dialect: Dialect) -> list[Any]:
     """Drop cache markers from tools, unless the model reads them."""
     if dialect.claude:
         return tools
-    return _unless_same(tools, [_unmarked_tool(tool) for tool in tools])
+    for tool in tools:
+        if isinstance(tool, dict) or getattr(tool, "extras", None):
+            return _unless_same(tools, [_unmarked_tool(tool) for tool in tools])
+    return tools
 
 
 def _unmarked_tool(tool: Any) -> Any:

@@ -58,11 +58,12 @@ def shape_of_call(params: Params, metadata: Params, fields: Params, declared_cap
         name = name.removeprefix("models/")
     responses = metadata.get("ls_provider") == "openai" and _uses_responses_api(name, params, fields)
 
-    thinking, budget = params.get("thinking"), 0
-    reasoning: Any = params.get("reasoning")
-    if isinstance(thinking, Mapping):
+    thinking: Any = params.get("thinking")
+    budget = 0
+    reasoning = params.get("reasoning")
+    if isinstance(thinking, dict):
         thinking, budget = thinking.get("type"), thinking.get("budget_tokens") or 0
-    elif isinstance(reasoning, Mapping):
+    elif isinstance(reasoning, dict):
         thinking = reasoning.get("effort", True)
     else:
         thinking = (
@@ -74,7 +75,7 @@ def shape_of_call(params: Params, metadata: Params, fields: Params, declared_cap
         responses,
         thinking not in _NOT_THINKING,
         params.get("speed") or params.get("service_tier"),
-        isinstance(reasoning, Mapping) and reasoning.get("mode") == "pro",
+        isinstance(reasoning, dict) and reasoning.get("mode") == "pro",
     )
     return Shape(
         target, _sent_cap(params, responses) or _positive(declared_cap), params.get("n") or 1, budget
@@ -87,7 +88,7 @@ def _positive(value: object) -> int | None:
 
 def _sent_cap(params: Params, responses: bool) -> int | None:
     """Where several spellings are set, follow the one that the provider's package sends."""
-    if isinstance(body := params.get("extra_body") or params.get("generation_config"), Mapping):
+    if isinstance(body := params.get("extra_body") or params.get("generation_config"), dict):
         caps = [cap for key in CAP_KEYS if (cap := _positive(body.get(key)))]
         if caps:
             return max(caps)
@@ -109,13 +110,13 @@ def _uses_responses_api(name: str, params: Params, fields: Params) -> bool:
 
 
 class _Described(NamedTuple):
+    fields: dict[str, Any]
     params: Params
     metadata: Params
     shape: Shape
 
 
-# By id, because models can't be hashed. The callback checks each real call, so a model that was changed
-# in place after this was read costs no money.
+# By id, because models can't be hashed.
 _described: dict[int, _Described] = {}
 
 
@@ -131,7 +132,7 @@ def chat_model_in(model: object) -> BaseChatModel | None:
 def shape_of(model: object, settings: Params = EMPTY) -> Shape:
     """Return the shape that a call to a model with these keywords will have."""
     known = _described.get(id(model))
-    if known is None:
+    if known is None or known.fields != vars(model):
         chat = chat_model_in(model)
         if chat is None:
             return Shape(Target("unknown", type(model).__name__))
@@ -139,8 +140,9 @@ def shape_of(model: object, settings: Params = EMPTY) -> Shape:
             return shape_of(chat, settings)
         params, metadata = chat.asdict(), {**chat._get_ls_params(), **(chat.metadata or {})}
         shape = shape_of_call(params, metadata, vars(chat), metadata.get("ls_max_tokens"))
-        known = _described[id(model)] = _Described(params, metadata, shape)
-        weakref.finalize(model, _described.pop, id(model), None).atexit = False
+        if known is None:
+            weakref.finalize(model, _described.pop, id(model), None).atexit = False
+        known = _described[id(model)] = _Described(dict(vars(chat)), params, metadata, shape)
     if not settings:
         return known.shape
     declared = known.metadata.get("ls_max_tokens")

@@ -14,7 +14,7 @@ from langchain_governor.context.budget import ContextBudget, OnLimit
 from langchain_governor.context.cache import RecentCache
 from langchain_governor.context.snapshot import ContextSnapshot, ContextWarning, WarningKind
 from langchain_governor.engine.context_prompt import Prompt
-from langchain_governor.engine.context_snapshot import snapshot_of
+from langchain_governor.engine.context_snapshot import LazySnapshot, snapshot_later
 from langchain_governor.engine.counting import (
     RequestCount,
     load_vocabulary,
@@ -61,8 +61,8 @@ class Guard:
         check_choice("on_limit", on_limit, get_args(OnLimit))
         self.budget = budget or ContextBudget()
         self.on_limit = on_limit
-        self.latest: ContextSnapshot | None = None
-        self.latest_by_thread: RecentCache[ContextSnapshot] = RecentCache(20_000)
+        self.latest: LazySnapshot | None = None
+        self.latest_by_thread: RecentCache[LazySnapshot] = RecentCache(20_000)
         self._listener = listener
         self._reported: RecentCache[bool] = RecentCache(1024)
         # For conversations that the provider counts higher than we do, the lower limit to trim to.
@@ -96,7 +96,7 @@ class Guard:
             messages, count = await self._fit(prompt, whole, limit, learned or limit or 0, io)
         snapshot = self._report(prompt, messages, count, limit)
         if action == "error" and limit is not None:
-            raise ContextLimitError(snapshot, limit, _RAISE_FIX)
+            raise ContextLimitError(snapshot(), limit, _RAISE_FIX)
 
         token = unedited.set(count if prompt.direct else None)
         try:
@@ -109,7 +109,8 @@ class Guard:
             result = await send(messages)
         finally:
             unedited.reset(token)
-        note_billed(count, billed_input(result))
+        if not count.billed:
+            note_billed(count, billed_input(result))
         return result
 
     async def _fit(
@@ -127,7 +128,9 @@ class Guard:
                     self._learned.put(_conversation(prompt, whole), aim)
                 return messages, count
             if count.local > aim and count.local == smallest:
-                raise ContextLimitError(self._report(prompt, prompt.messages, count, limit), limit, _TRIM_FIX)
+                raise ContextLimitError(
+                    self._report(prompt, prompt.messages, count, limit)(), limit, _TRIM_FIX
+                )
             smallest = count.local
             aim = min(aim, count.local * limit / count.total) * _AFTER_UNDERCOUNT
 
@@ -153,31 +156,34 @@ class Guard:
 
     def _report(
         self, prompt: Prompt, messages: Messages, count: RequestCount, limit: int | None
-    ) -> ContextSnapshot:
-        """Keep the snapshot of a request, and warn about it if there is cause."""
-        self.latest = snapshot = snapshot_of(
-            prompt.target, prompt.window, count, self.budget.reserve_output_tokens
-        )
+    ) -> LazySnapshot:
+        """Keep the snapshot of a request, and warn about it if there is cause. Most are never read."""
+        reserved = self.budget.reserve_output_tokens
+        self.latest = snapshot = snapshot_later(prompt.target, prompt.window, count, reserved)
         if prompt.thread is not None:
             self.latest_by_thread.put(prompt.thread, snapshot)
         if limit is None:
-            if not self._reported.get(snapshot.model):
-                self._reported.put(snapshot.model, True)
+            if not self._reported.get(model := str(prompt.target)):
+                self._reported.put(model, True)
                 message = (
-                    f"The context window of {snapshot.model} is unknown, so its requests are not limited. "
+                    f"The context window of {model} is unknown, so its requests are not limited. "
                     "Set context_window on its ChatModelProfile or on the ContextBudget."
                 )
-                self._warn("unknown_window", message, snapshot, limit)
+                self._warn("unknown_window", message, snapshot(), limit)
         elif count.total > limit:
-            self._warn("over_limit", f"A request is over its limit of {limit:,}. {snapshot}", snapshot, limit)
+            self._warn(
+                "over_limit", f"A request is over its limit of {limit:,}. {snapshot()}", snapshot(), limit
+            )
             return snapshot
         if messages is not prompt.messages and messages != prompt.messages:
             message = (
-                f"A request was trimmed to {len(messages)} of {len(prompt.messages)} messages. {snapshot}"
+                f"A request was trimmed to {len(messages)} of {len(prompt.messages)} messages. {snapshot()}"
             )
-            self._warn("trimmed", message, snapshot, limit)
+            self._warn("trimmed", message, snapshot(), limit)
         elif limit is not None and count.total >= self.budget.warns_at(prompt.window, limit):
-            self._warn("near_limit", f"A request is near its limit of {limit:,}. {snapshot}", snapshot, limit)
+            self._warn(
+                "near_limit", f"A request is near its limit of {limit:,}. {snapshot()}", snapshot(), limit
+            )
         return snapshot
 
     def _warn(self, kind: WarningKind, message: str, snapshot: ContextSnapshot, limit: int | None) -> None:

@@ -16,6 +16,7 @@ from langchain_governor.context.meter import CacheWrite, Meter, Parts, longer_li
 
 _ENTRY_BYTES = 400
 _ITEM_BYTES = 64
+_NESTED = (dict, list)
 _TEXT = (str, bytes)
 # The latest messages, where one request usually differs from the last, stay out of a history's head.
 _RECENT = 32
@@ -35,6 +36,9 @@ class Copier:
 
     def copy(self, value: Any) -> Any:
         """Return a copy that stays as it is when `value` is edited."""
+        if type(value) is str:
+            self.size += len(value)
+            return value
         try:
             return self._copy(value)
         except RecursionError:
@@ -42,14 +46,18 @@ class Copier:
 
     def _copy(self, value: Any) -> Any:
         if isinstance(value, dict):
-            self.size += _ITEM_BYTES * len(value)
-            return {key: self._copy(item) for key, item in value.items()}
-        if isinstance(value, list):
-            self.size += _ITEM_BYTES * len(value)
-            return [self._copy(item) for item in value] if value else []
-        if isinstance(value, _TEXT):
-            self.size += len(value)
-        return value
+            copied, items = dict(value), value.items()
+        elif isinstance(value, list):
+            copied, items = list(value), enumerate(value)  # type: ignore[assignment]
+        else:
+            return value
+        self.size += _ITEM_BYTES * len(value)
+        for key, item in items:
+            if isinstance(item, _TEXT):
+                self.size += len(item)
+            elif isinstance(item, _NESTED):
+                copied[key] = self._copy(item)
+        return copied
 
 
 class Entry:

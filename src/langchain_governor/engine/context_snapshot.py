@@ -4,6 +4,7 @@ import mimetypes
 import os
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,8 @@ _MAX_FILE_BYTES = 512 * 1024 * 1024
 # Endings that Python knows only where the system has a table of MIME types.
 _AUDIO: dict[str, Kind] = dict.fromkeys((".flac", ".m4a", ".ogg"), "audio")
 _UNWRAPPED = (str, bytes, Mapping, BaseMessage, os.PathLike)
+
+LazySnapshot = Callable[[], ContextSnapshot]
 
 
 def snapshot(
@@ -76,18 +79,36 @@ def snapshot(
 
 
 def snapshot_of(target: Target, window: int | None, count: RequestCount, reserved: int) -> ContextSnapshot:
-    """Describe a counted request. A correction by the provider's figure is shared among the parts."""
-    scale = count.total / count.local if count.local else 0
-    system, tools = int(count.system * scale), int(count.tools * scale)
+    """Describe a counted request."""
+    return snapshot_later(target, window, count, reserved)()
+
+
+def snapshot_later(target: Target, window: int | None, count: RequestCount, reserved: int) -> LazySnapshot:
+    """Return a function that describes a counted request, and keeps none of its messages alive."""
+    parts = (count.local, count.system, count.tools)
+    return partial(_snapshot, target, window, reserved, count.total, count.source, parts)
+
+
+def _snapshot(
+    target: Target,
+    window: int | None,
+    reserved: int,
+    total: int,
+    source: str,
+    parts: tuple[int, float, float],
+) -> ContextSnapshot:
+    """A correction by the provider's figure is shared among the parts."""
+    local, *fixed = parts
+    system, tools = (int(part * (total / local)) if local else 0 for part in fixed)
     return ContextSnapshot(
         model=str(target),
         max_context_tokens=window,
-        estimated_input_tokens=count.total,
+        estimated_input_tokens=total,
         reserved_output_tokens=reserved,
-        count_source=count.source,
+        count_source=source,
         system_tokens=system,
         tool_tokens=tools,
-        message_tokens=count.total - system - tools,
+        message_tokens=total - system - tools,
     )
 
 

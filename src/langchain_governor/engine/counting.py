@@ -3,10 +3,11 @@
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import lru_cache
 from operator import is_
 from typing import Any
 
-from langchain_core.messages import BaseMessage, convert_to_messages
+from langchain_core.messages import BaseMessage, SystemMessage, convert_to_messages
 
 from langchain_governor._io import IO
 from langchain_governor._upstream.messages import read_message
@@ -21,6 +22,7 @@ _MARGIN_DIVISOR = 10
 _MARGIN_TOKENS = 256
 # How many of the latest replies are searched for a billed request.
 _ANCHOR_DEPTH = 4
+_SHORT_PROMPT = 100_000
 
 _billed: RecentCache[int] = RecentCache(65_536)
 
@@ -40,6 +42,8 @@ class RequestCount:
         entries: Their counts.
         setting: A hash of the model, the system prompt and the tools.
         meter: What counted it.
+        asked: The arguments that it was counted from.
+        billed: Whether the provider's count of it has been noted.
     """
 
     total: int
@@ -52,6 +56,8 @@ class RequestCount:
     entries: list[Entry]
     setting: int
     meter: Meter
+    asked: tuple[object, ...]
+    billed: bool = False
 
     @property
     def ceiling(self) -> int:
@@ -75,6 +81,9 @@ def count_request(
     counter: Callable[[str], int] | None = None,
 ) -> RequestCount:
     """Count a request. It never waits for a vocabulary, and never fails on odd content."""
+    asked, known = (target, messages, system, tools, tool_choice, response_format, counter), unedited.get()
+    if known and all(map(is_, known.asked, asked)):
+        return known
     meter = _meter(target, counter)
     try:
         system, messages, entries = _count_messages(meter, system, messages)
@@ -83,7 +92,11 @@ def count_request(
     declared = count_tools(meter, tools or (), tool_choice, response_format, system is not None)
     system_tokens, system_digest, cache_write = 0.0, 0, declared.cache_write
     if system is not None:
-        prompt = count_history(meter, (system,))[0]
+        text = system.content
+        if type(text) is str and len(text) <= _SHORT_PROMPT and not system.name:
+            prompt = _plain_prompt(meter, text)
+        else:
+            prompt = count_history(meter, (system,))[0]
         system_tokens, system_digest = prompt.tokens, prompt.digest
         cache_write = longer_lived(cache_write, prompt.cache_write)
     setting = hash((target, system_digest, declared.digest, declared.forced))
@@ -101,8 +114,23 @@ def count_request(
         if last.reply > 0 and (correction := _correction(entries, setting, fixed)) is not None:
             total, source = max(1, local + correction), "anchored"
     return RequestCount(
-        total, source, local, system_tokens, declared.tokens, cache_write, messages, entries, setting, meter
+        total,
+        source,
+        local,
+        system_tokens,
+        declared.tokens,
+        cache_write,
+        messages,
+        entries,
+        setting,
+        meter,
+        asked,
     )
+
+
+@lru_cache(maxsize=64)
+def _plain_prompt(meter: Meter, text: str) -> Entry:
+    return Entry(meter, SystemMessage(text), 0, None)
 
 
 def _count_messages(
@@ -128,6 +156,7 @@ def note_billed(count: RequestCount, input_tokens: int) -> None:
     A figure far from the local count is not a measure of the prompt: the provider ran a search, or cut the
     prompt short, or left its cached part out.
     """
+    count.billed = True
     if count.entries and count.local // 3 <= input_tokens <= count.local * 4 + 16_384 and input_tokens:
         _billed.put((count.setting, count.entries[-1].digest), input_tokens)
 

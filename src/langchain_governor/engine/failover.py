@@ -3,7 +3,9 @@
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import lru_cache
 from typing import Generic, TypeVar
+from uuid import UUID
 
 from langchain_core.language_models import BaseChatModel
 
@@ -17,24 +19,32 @@ from langchain_governor.engine.routing import Links, Route
 from langchain_governor.models.routing import AgentRoutingDecision
 
 T = TypeVar("T")
+Passed = tuple[tuple[str, str], ...]
 Send = Callable[[BaseChatModel], Awaitable[T]]
 
 
-async def send_to(
-    route: Route, reason: str, send: Send[T], io: IO, passed_over: tuple[tuple[str, str], ...] = ()
-) -> T:
+@lru_cache(maxsize=1024)
+def _decision(
+    key: str, reason: str, passed_over: Passed, runtime: UUID | None, parent: UUID | None, version: str | None
+) -> AgentRoutingDecision:
+    """Most calls repeat an earlier decision, and their events share it."""
+    return AgentRoutingDecision(
+        key=key,
+        reason=reason,
+        passed_over=passed_over,
+        runtime_uuid=runtime,
+        parent_uuid=parent,
+        profile_version=version,
+    )
+
+
+async def send_to(route: Route, reason: str, send: Send[T], io: IO, passed_over: Passed = ()) -> T:
     """Make one attempt, whose event will carry the routing decision."""
     model = await route.ready(io)
     agent, parent = agent_uuids()
-    decision = AgentRoutingDecision(
-        key=route.key,
-        reason=reason,
-        passed_over=passed_over,
-        runtime_uuid=agent or route.uuid,
-        parent_uuid=parent,
-        profile_version=route.version,
+    token = scope.routing.set(
+        _decision(route.key, reason, passed_over, agent or route.uuid, parent, route.version)
     )
-    token = scope.routing.set(decision)
     try:
         return await send(model)
     finally:

@@ -8,10 +8,10 @@ from typing import Any, Self
 from langchain_governor._io import ASYNC, BLOCKING, IO, drive
 from langchain_governor._upstream.errors import LimitExceededError
 from langchain_governor._upstream.usage import read_error
+from langchain_governor.engine.charges import error_name
 from langchain_governor.engine.demands import bare_demand
 from langchain_governor.engine.exits import admit
 from langchain_governor.engine.labels import Place, here, labels_at
-from langchain_governor.engine.meter import error_name
 from langchain_governor.engine.scope import checked_labels, cost_labels
 from langchain_governor.errors import ConfigurationError
 from langchain_governor.limits.amounts import checked

@@ -5,11 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 from uuid import UUID
-from weakref import WeakKeyDictionary
 
-from langchain_governor._upstream.graph import Config, Invocation, Loop, config_in, loop_of
+from langchain_governor._upstream.graph import Config, Invocation, Loop, PerLoop, config_in, loop_of
 from langchain_governor.engine.run import Run, complete, join_chain, resumable_run
 from langchain_governor.engine.scope import scope
 from langchain_governor.usage.ledger import Ledger
@@ -93,25 +92,23 @@ class Frame:
         return self._governor or (self if self.accounts else None)
 
 
-_frames: WeakKeyDictionary[Any, Frame] = WeakKeyDictionary()
+_frames: PerLoop[Frame] = PerLoop()
 _building = threading.RLock()
 
 
 def frame_of(config: Config | None) -> Frame | None:
     """Return the frame that a task's config belongs to, or `None` outside a graph."""
     loop = loop_of(config)
-    return None if loop is None else _frame(loop)
+    return None if loop is None else _frames.get(id(loop)) or _frame(loop)
 
 
 def _frame(loop: Loop) -> Frame:
-    if frame := _frames.get(loop):
-        return frame
     with _building:
-        if (frame := _frames.get(loop)) is None:
+        if (frame := _frames.get(id(loop))) is None:
             invocation = Invocation(loop)
             parent = _parent(invocation)
             run = parent.run if parent else _root_run(invocation)
-            frame = _frames[loop] = Frame(invocation, parent, run)
+            frame = _frames.keep(loop, Frame(invocation, parent, run))
         return frame
 
 

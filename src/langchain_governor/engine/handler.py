@@ -67,13 +67,16 @@ class MeterHandler(EnforcingHandler):
         siblings = _siblings(metadata, call) if batch_size > 1 else []
         try:
             if call is None:
-                place = self._place(metadata, parent_run_id)
-                if siblings:
-                    place = place._replace(run=siblings[0].place.run)
-                declared = own_metadata(place.frame, place.metadata, "ls_max_tokens")
-                call = Call(
-                    run_id, place, shape_of_call(params, place.metadata, fields, declared), messages, params
-                )
+                offered = offers.get()
+                call = offered[0].begin(run_id, messages, params) if offered else None
+                if call is None:
+                    place = self._place(metadata, parent_run_id)
+                    if siblings:
+                        place = place._replace(run=siblings[0].place.run)
+                    declared = own_metadata(place.frame, place.metadata, "ls_max_tokens")
+                    shape = shape_of_call(params, place.metadata, fields, declared)
+                    call = Call(run_id, place, shape, messages, params)
+                    call.batch = metadata if batch_size > 1 else None
                 if io.is_async:
                     call.follow_task()
             for ledger in self._ledgers(call.place.frame):
@@ -127,7 +130,7 @@ class MeterHandler(EnforcingHandler):
         if (call := open_calls.get(run_id.int)) is None:
             return
         # A sync `generate` sends its prompts in order. When one fails, it tells nobody about the others.
-        batch = [] if io.is_async else _siblings(call.place.metadata, None)
+        batch = [] if io.is_async else _siblings(call.batch, None)
         await call.end(io, response, error)
         for position, other in enumerate(batch):
             await (other.end(io, Reading(), error) if position < batch.index(call) else other.withdraw(io))
@@ -166,12 +169,11 @@ async def _hold(call: Call, ledger: Ledger, can_wait: bool, io: IO) -> Hold:
 
 def _vetoed(run_id: UUID) -> None:
     if call := open_calls.get(run_id.int):
-        for unsent in (call, *_siblings(call.place.metadata, call)):
+        for unsent in (call, *_siblings(call.batch, call)):
             unsent.abandon(None)
 
 
-def _siblings(metadata: Params | None, call: Call | None) -> list[Call]:
+def _siblings(batch: Params | None, call: Call | None) -> list[Call]:
     """Return the other calls of one `generate`. They share their metadata, and start before any is sent."""
-    return [
-        other for other in list(open_calls.values()) if other.place.metadata is metadata and other is not call
-    ]
+    calls = list(open_calls.values()) if batch else []
+    return [other for other in calls if other.batch is batch and other is not call]

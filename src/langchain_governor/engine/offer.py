@@ -10,6 +10,7 @@ from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any, Self, TypeVar
+from uuid import UUID
 
 from langchain_core.globals import get_llm_cache
 from langchain_core.messages import BaseMessage, SystemMessage, convert_to_messages
@@ -20,7 +21,7 @@ from langchain_governor._upstream.errors import Resend
 from langchain_governor._upstream.graph import Config
 from langchain_governor._upstream.model_limits import ModelLimits
 from langchain_governor._upstream.schemas import format_in
-from langchain_governor._upstream.targets import chat_model_in, shape_of
+from langchain_governor._upstream.targets import Params, chat_model_in, shape_of
 from langchain_governor.engine.context_tools import count_tools
 from langchain_governor.engine.counting import count_request
 from langchain_governor.engine.demands import (
@@ -58,8 +59,11 @@ class Offer:
     Attributes:
         ledger: The ledger that it is held on.
         place: Where it is made.
+        direct: Whether nothing can change the request on its way to the model. The callback then needs to
+            look at nothing.
     """
 
+    direct = False
     _hold: Hold | None = None  # Until the callback takes it.
     _lowered: Hold | None = None  # The hold that set `_cap`.
     _cap: int | None = None
@@ -168,12 +172,14 @@ class Offer:
             shape.target,
             self._messages,
             system=self._system,
-            tools=extras.get("tools") or (),
+            tools=extras.get("tools"),
             tool_choice=extras.get("tool_choice"),
             response_format=format_in(extras),
         )
-        sent = [self._system, *self._messages] if self._system else list(self._messages)
-        self._counted = count, sent, getattr(sent[-1], "content", None) if sent else None
+        self._count = count
+        if not self.direct:
+            sent = self._sent = [self._system, *self._messages] if self._system else list(self._messages)
+            self._last_content = getattr(sent[-1], "content", None) if sent else None
         limits = limits_of(shape.target, place.binding, getattr(self._model, "profile", None))
         demand = bare_demand(place, labels_at(place, ledger, shape.target.name), shape.target)
         size_demand(
@@ -222,12 +228,30 @@ class Offer:
         same_rate = demand.input_usd * held.input_tokens <= held.input_usd * demand.input_tokens
         return same_rate and demand.output_usd <= held.output_usd
 
+    def begin(self, run_id: UUID, messages: Sequence[BaseMessage], params: Params) -> Call | None:
+        """Return the call that is starting, with its hold, if this offer is direct and holds for it."""
+        held, shape = self._hold, self._shape
+        if not self.direct or held is None or params.get("model", shape.target.name) != shape.target.name:
+            return None
+        call = Call(
+            run_id, self.place, shape._replace(cap=self._cap) if self._cap else shape, messages, params
+        )
+        self._hold, call.counted = None, self._count
+        call.admitted(self.ledger, held)
+        self._calls.append(call)
+        return call
+
     def take(self, call: Call) -> Hold | None:
         """Hand the hold over without counting the messages again, if the call is just what was held for."""
         held, shape, params = self._hold, self._shape, call.params
-        if held is None or self._resends or call.shape != (shape.target, self._cap or shape.cap, *shape[2:]):
+        if (
+            held is None
+            or self.direct
+            or self._resends
+            or call.shape != (shape.target, self._cap or shape.cap, *shape[2:])
+        ):
             return None
-        count, sent, content = self._counted
+        count, sent, content = self._count, self._sent, self._last_content
         if call.messages != sent or (sent and sent[-1].content is not content) or "cache_control" in params:
             return None
         has_system = bool(sent) and sent[0].type == "system"
@@ -239,7 +263,7 @@ class Offer:
             return None
         if labels_at(call.place, self.ledger, shape.target.name) != held.demand.labels:
             return None
-        self._hold, call.count = None, count
+        self._hold, call.counted = None, count
         self._calls.append(call)
         return held
 

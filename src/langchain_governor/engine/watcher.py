@@ -3,14 +3,13 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 from uuid import UUID
-from weakref import WeakKeyDictionary
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.tools import ToolException
 
 from langchain_governor._io import IO
 from langchain_governor._upstream.dispatch import both_modes
-from langchain_governor._upstream.graph import caller_config, current_config, loop_of, under_marker
+from langchain_governor._upstream.graph import PerLoop, caller_config, current_config, loop_of, under_marker
 from langchain_governor.engine.fees import Fee
 from langchain_governor.engine.frames import Account, Frame, frame_of
 from langchain_governor.engine.handler import MeterHandler
@@ -18,23 +17,19 @@ from langchain_governor.models.target import Target
 from langchain_governor.usage.ledger import Ledger
 
 _open_fees: dict[UUID, list[Fee]] = {}
-_watchers: WeakKeyDictionary[Any, "AccountingWatcher | None"] = WeakKeyDictionary()
+_watchers: PerLoop["AccountingWatcher | None"] = PerLoop()
 
 
 class AccountingWatcher(MeterHandler):
     """Meters model calls and priced tools for the ledgers of the agents that enclose them."""
 
     governed_frame: Frame
-    ignore_retriever = ignore_retry = ignore_custom_event = True
+    ignore_agent = ignore_retriever = ignore_retry = ignore_custom_event = True
 
     def __init__(self, frame: Frame) -> None:
         super().__init__()
         self.governed_frame = frame
-
-    @property
-    def ignore_agent(self) -> bool:
-        """Whether LangChain can skip this handler for tool events."""
-        return not any(self.governed_frame.tool_prices.values())
+        self.ignore_agent = not any(frame.tool_prices.values())
 
     def _ledgers(self, frame: Frame | None) -> Iterable[Ledger]:
         own = self.governed_frame.tool_prices
@@ -90,7 +85,7 @@ def current_watcher() -> BaseCallbackHandler | None:
     if loop is None:
         return None
     try:
-        return _watchers[loop]
+        return _watchers[id(loop)]
     except KeyError:
         frame = frame_of(config) if under_marker(loop, Account) else None
-        return _watchers.setdefault(loop, AccountingWatcher(frame) if frame else None)
+        return _watchers.keep(loop, AccountingWatcher(frame) if frame else None)

@@ -6,6 +6,7 @@ from typing import Any, get_args
 from uuid import UUID
 
 from langchain.agents.middleware import ExtendedModelResponse, ModelResponse
+from langchain_core.language_models import BaseChatModel
 from langgraph.types import Command
 
 from langchain_governor._io import IO
@@ -14,7 +15,14 @@ from langchain_governor._upstream.capped_request import capped
 from langchain_governor._upstream.dispatch import attach_handlers
 from langchain_governor._upstream.errors import Unwind
 from langchain_governor._upstream.graph import current_config
-from langchain_governor._upstream.hooks import CallModel, HookResponse, ModelHook, Request, Response
+from langchain_governor._upstream.hooks import (
+    CallModel,
+    HookResponse,
+    ModelHook,
+    Request,
+    Response,
+    is_innermost,
+)
 from langchain_governor._upstream.marker import marked_state
 from langchain_governor.engine.exits import Stop, pending_stop
 from langchain_governor.engine.frames import Account, ExitBehavior, frame_of
@@ -122,6 +130,7 @@ class AccountingMiddleware(ModelHook):
         async with Offer(
             ledger, request.model, request.messages, settings, io, None, system, extras
         ) as offer:
+            offer.direct = is_innermost(call) and isinstance(request.model, BaseChatModel)
             response: Response = await offer.send(send)
             return response
 

@@ -63,11 +63,13 @@ class ContextGuardMiddleware(ModelHook):
     @property
     def last_snapshot(self) -> ContextSnapshot | None:
         """The latest request that was measured, in any conversation."""
-        return self._guard.latest
+        latest = self._guard.latest
+        return latest() if latest else None
 
     def snapshot_for(self, thread_id: object) -> ContextSnapshot | None:
         """Return the latest request that was measured in one thread."""
-        return self._guard.latest_by_thread.get(str(thread_id))
+        latest = self._guard.latest_by_thread.get(str(thread_id))
+        return latest() if latest else None
 
     def subscribe(self, subscriber: Callable[[ContextWarning], object]) -> Callable[[], None]:
         """Call `subscriber` with each warning, and return a function that stops that."""

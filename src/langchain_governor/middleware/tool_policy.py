@@ -24,6 +24,7 @@ from langchain_governor._upstream.hooks import (
     Request,
     ToolHook,
     ToolResult,
+    is_innermost,
 )
 from langchain_governor._upstream.tool_gate import ToolGate, blocked_here, refusal_text
 from langchain_governor._upstream.tool_order import wait_for_turn
@@ -87,9 +88,11 @@ class ToolPolicyMiddleware(ToolHook):
             )
         if not self.policy.allow_parallel_tool_calls:
             await wait_for_turn(request, io)
-        if not self._rules.restricts:
+        blocked = self._rules.blocked_beneath(request, permits)
+        # The gate stops what is denied beneath this tool, and a call that an inner middleware swaps in.
+        if not self._rules.restricts or (not blocked and is_innermost(call)):
             return await self._run(request, call, io)
-        with ToolGate(request, permits, self._rules.blocked_beneath(request, permits)):
+        with ToolGate(request, permits, blocked):
             return await self._run(request, call, io)
 
     async def _run(self, request: ToolCallRequest, call: CallTool, io: IO) -> ToolResult:

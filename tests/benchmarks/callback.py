@@ -1,0 +1,69 @@
+"""What the callback adds to a bare model call, and to each chunk of a stream."""
+
+import asyncio
+
+from genai_prices import Usage, calc_price
+from langchain_core.callbacks import BaseCallbackHandler, UsageMetadataCallbackHandler
+
+from langchain_governor import UsageCallbackHandler
+from tests.benchmarks import _stacks as stacks
+from tests.benchmarks.harness import Row, added_times
+
+CALLS = 50
+CHUNKS = 2_000
+
+
+class StockPricing(UsageMetadataCallbackHandler):
+    """LangChain's usage handler with a price for each call. It enforces nothing."""
+
+    def on_llm_end(self, response, **kwargs):
+        super().on_llm_end(response, **kwargs)
+        counts = response.generations[0][0].message.usage_metadata
+        usage = Usage(input_tokens=counts["input_tokens"], output_tokens=counts["output_tokens"])
+        calc_price(usage, "gpt-5.4-mini", provider_id="openai")
+
+
+class Empty(BaseCallbackHandler):
+    run_inline = True
+
+
+def caller(method, handler, runner):
+    model = stacks.InstantModel(chunks=CHUNKS)
+    config = {"callbacks": [handler] if handler else [], "metadata": {"user": "u-17"}}
+
+    async def ainvoke():
+        for number in range(CALLS):
+            await model.ainvoke(f"Where is order {number}?", config)
+
+    async def astream():
+        async for _ in model.astream("Tell me all.", config):
+            pass
+
+    call = {
+        "invoke": lambda: [model.invoke(f"Where is order {number}?", config) for number in range(CALLS)],
+        "ainvoke": lambda: runner.run(ainvoke()),
+        "stream": lambda: list(model.stream("Tell me all.", config)),
+        "astream": lambda: runner.run(astream()),
+    }[method]
+    return stacks.without_our_hooks()(call)
+
+
+def run(quick):
+    with asyncio.Runner() as runner:
+
+        def added(method, baseline, count):
+            handlers = (None, UsageCallbackHandler(stacks.recorder()), baseline)
+            _, *times = added_times(
+                [caller(method, handler, runner) for handler in handlers], 2 if quick else 10
+            )
+            return [seconds * 1e6 / count for seconds in times]
+
+        for method, bar in (("invoke", 1), ("ainvoke", 0.5)):
+            yield Row(
+                f"`{method}`, beside the stock handler and `calc_price`",
+                *added(method, StockPricing(), CALLS),
+                bar,
+            )
+        for method in ("stream", "astream"):
+            ours, empty = added(method, Empty(), CHUNKS)
+            yield Row(f"`{method}`, a chunk, beside an empty handler plus 2 µs", ours, empty + 2, 1)
