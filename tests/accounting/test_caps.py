@@ -1,11 +1,13 @@
 """Budgets at the provider's own bill, and output caps on the wire."""
 
 import asyncio
+import copy
 import pickle
 import threading
 from decimal import Decimal
 
 import pytest
+from langchain.agents import create_agent
 from langchain.agents.middleware import (
     AgentMiddleware,
     ModelFallbackMiddleware,
@@ -13,10 +15,18 @@ from langchain.agents.middleware import (
     ToolErrorMiddleware,
     ToolRetryMiddleware,
 )
+from langchain.chat_models import init_chat_model
 from langchain_core.messages import HumanMessage, SystemMessage
+from langchain_core.runnables import ConfigurableField
 from pydantic import BaseModel
 
-from langchain_governor import Budget, BudgetExceededError, UsageCallbackHandler, UsageRecorder
+from langchain_governor import (
+    AccountingMiddleware,
+    Budget,
+    BudgetExceededError,
+    UsageCallbackHandler,
+    UsageRecorder,
+)
 from tests.accounting.agents import ASK, agent_with, calling, first_tool_once, held, recorder_with
 from tests.support.provider import APIS, Reply, tariff
 
@@ -51,6 +61,39 @@ def test_a_call_that_fits_goes_unchanged(provider, mode, api):
     mode.invoke(model, "Hi")
     mode.invoke(agent_with(model, recorder_with(Budget(usd=100))), ASK)
     assert provider.requests[0].cap == provider.requests[1].cap
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda provider: provider.model().with_fallbacks([provider.model("anthropic")]),
+        lambda provider: provider.model().configurable_fields(temperature=ConfigurableField("temperature")),
+        lambda provider: init_chat_model("anthropic:claude-sonnet-4-6", configurable_fields=["temperature"]),
+    ],
+)
+def test_a_wrapped_model_has_its_cap_lowered_too(provider_env, mode, wrap):
+    provider_env.script(Reply(fill=True))
+    recorder = recorder_with(Budget(usd=0.05))
+    with pytest.raises(BudgetExceededError):
+        mode.invoke(agent_with(wrap(provider_env), recorder), ASK)
+    assert Decimal("0.04") < provider_env.bill == recorder.summary().cost_usd <= Decimal("0.05")
+
+
+def test_a_copy_of_the_middleware_spends_from_the_same_budget(provider):
+    recorder = recorder_with(Budget(usd=1))
+    create_agent(provider.model(), middleware=[copy.deepcopy(AccountingMiddleware(recorder))]).invoke(ASK)
+    assert recorder.summary().cost_usd == provider.bill
+
+
+def test_a_cap_changed_in_place_is_held_for(provider):
+    provider.script("OK", Reply(fill=True))
+    model = provider.model(max_tokens=10)
+    agent = agent_with(model, recorder_with(Budget(usd=0.05)))
+    agent.invoke(ASK)
+    model.max_tokens = 30_000
+    with pytest.raises(BudgetExceededError):
+        agent.invoke(ASK)
+    assert provider.bill <= Decimal("0.05")
 
 
 def test_a_reply_cut_by_its_share_is_tried_once_more(provider, mode):

@@ -5,7 +5,7 @@ from typing import Any
 
 from langchain_governor._upstream.caps import cap_key, with_cap
 from langchain_governor._upstream.hooks import Request
-from langchain_governor._upstream.targets import CAP_KEYS
+from langchain_governor._upstream.targets import CAP_KEYS, chat_model_in
 
 
 @functools.cache
@@ -14,7 +14,8 @@ def _respelling(base: Any) -> Any:
 
     def init(self: Request, **fields: Any) -> None:
         model, settings = fields["model"], fields["model_settings"] or {}
-        if caps := [cap for name in CAP_KEYS if (cap := settings.get(name))]:
+        caps = [cap for name in CAP_KEYS if (cap := settings.get(name))]
+        if caps and chat_model_in(model):
             largest = (getattr(model, "profile", None) or {}).get("max_output_tokens") or caps[0]
             settings = with_cap(settings, cap_key(model, settings), min(*caps, largest))
         base.__init__(self, **fields | {"model_settings": settings})

@@ -3,7 +3,7 @@
 from typing import Any
 
 from langchain_governor._upstream.binding import binding_of
-from langchain_governor._upstream.targets import CAP_KEYS, Params, chat_model_in, target_of
+from langchain_governor._upstream.targets import CAP_KEYS, Params, chat_model_in, fallbacks_of, target_of
 
 _KEYS = {
     "openai": "max_tokens",
@@ -24,6 +24,9 @@ def cap_key(model: object, settings: Params) -> str | None:
     binding = binding_of(chat)
     if chat is None or (binding and not binding.accepts_cap):
         return None
+    if fallbacks := fallbacks_of(model):
+        keys = {provider_cap_key(target_of(each).provider) for each in (chat, *fallbacks)}
+        return keys.pop() if len(keys) == 1 else None
     fields = vars(chat)
     # These go into the request's body as they are, over any keyword.
     body = settings.get("extra_body") or fields.get("extra_body") or settings.get("generation_config")

@@ -24,6 +24,7 @@ V = TypeVar("V")
 Config = Mapping[str, Any]
 Loop = NewType("Loop", object)
 
+MARKER_PREFIX = "_governor_"
 _CALLER_DEPTH = 16
 _START = "__start__"
 _INTERRUPT = "__interrupt__"
@@ -83,7 +84,7 @@ def loop_of(config: Config | None) -> Loop | None:
 
 
 def _markers(loop: Any) -> list[Any]:
-    return [channel.governor_marker for channel in loop.specs.values() if hasattr(channel, "governor_marker")]
+    return [loop.specs[key].governor_marker for key in loop.specs if key.startswith(MARKER_PREFIX)]
 
 
 def under_marker(loop: Any, kind: type) -> bool:

@@ -11,6 +11,8 @@ from langchain.agents.middleware.types import OmitFromInput, PrivateStateAttr
 from langgraph.channels import BaseChannel
 from langgraph.errors import EmptyChannelError
 
+from langchain_governor._upstream.graph import MARKER_PREFIX
+
 
 class _Marker(BaseChannel[Any, Any, Any]):
     def __init__(self, value: object) -> None:
@@ -50,7 +52,7 @@ def _latest(_: object, new: object) -> object:
 def marked_state(name: str, value: object, outputs: Mapping[str, Any]) -> Any:
     """Return a middleware's state schema, with a marker and any keys that it adds to the agent's output."""
     fields: dict[str, Any] = {
-        f"_governor_{name}": NotRequired[Annotated[Any, _Marker(value), PrivateStateAttr]]
+        f"{MARKER_PREFIX}{name}": NotRequired[Annotated[Any, _Marker(value), PrivateStateAttr]]
     }
     for key, kind in outputs.items():
         # With a reducer, because parallel subagents can each hand the key back.

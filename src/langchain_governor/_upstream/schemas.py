@@ -77,7 +77,7 @@ def forces_a_tool(choice: object) -> bool:
 
 def format_in(params: Mapping[str, Any]) -> object:
     """Return the response format in a call's settings, under whichever name its provider gives it."""
-    if params.keys().isdisjoint(_FORMAT_KEYS):
+    if not any(map(params.get, _FORMAT_KEYS)):
         return None
     for key in _FORMAT_KEYS:
         if value := params.get(key):

@@ -1,12 +1,12 @@
 """A call's model and output cap, from a model object or from what a callback is told."""
 
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from langchain_core.language_models import BaseChatModel
-from langchain_core.runnables import RunnableBinding
+from langchain_core.runnables import RunnableBinding, RunnableWithFallbacks
 
 from langchain_governor._upstream.binding import binding_in
 from langchain_governor.models.ids import canonical_provider
@@ -121,12 +121,20 @@ _described: dict[int, _Described] = {}
 
 
 def chat_model_in(model: object) -> BaseChatModel | None:
-    """Return the chat model itself, or the one inside `.bind()` or `.with_config()`."""
+    """Return the chat model itself, or the one inside a binding or `.with_fallbacks()`."""
     while not isinstance(model, BaseChatModel):
-        if not isinstance(model, RunnableBinding):
+        if isinstance(model, RunnableBinding):
+            model = model.bound
+        elif isinstance(model, RunnableWithFallbacks):
+            model = model.runnable
+        else:
             return None
-        model = model.bound
     return model
+
+
+def fallbacks_of(model: object) -> Sequence[object]:
+    """Return the models that `.with_fallbacks()` sends the same keywords to, after any error at all."""
+    return model.fallbacks if isinstance(model, RunnableWithFallbacks) else ()
 
 
 def shape_of(model: object, settings: Params = EMPTY) -> Shape:

@@ -1,8 +1,28 @@
 """Where a model's context window is found."""
 
+import re
+import sys
+from collections.abc import Mapping
+from typing import Any
+
 from langchain_governor._upstream.binding import binding_of
 from langchain_governor._upstream.targets import target_of
 from langchain_governor.models.catalog import context_window
+from langchain_governor.models.ids import CODEX
+from langchain_governor.models.target import Target
+
+_PACKAGES = {"google": "google_genai", "azure_openai": "openai", CODEX: "openai"}
+_DATE = re.compile(r"-(\d{8}|\d{4}-\d\d-\d\d|latest)$")
+
+
+def listed_profile(target: Target) -> Mapping[str, Any]:
+    """Look a model up in the list that its package, once imported, fills `model.profile` from.
+
+    That list goes by exact id, so a dated id is also tried without its date.
+    """
+    package = _PACKAGES.get(target.provider, target.provider)
+    profiles = getattr(sys.modules.get(f"langchain_{package}.data._profiles"), "_PROFILES", {})
+    return profiles.get(target.name) or profiles.get(_DATE.sub("", target.name)) or {}
 
 
 def declared_window(model: object) -> int | None:
@@ -13,7 +33,9 @@ def declared_window(model: object) -> int | None:
     # This is the whole window for some models and the input's share for others. Both are safe to fill.
     profile = getattr(model, "profile", None)
     window = profile.get("max_input_tokens") if isinstance(profile, dict) else None
-    return window if isinstance(window, int) and window > 0 else None
+    if isinstance(window, int) and window > 0:
+        return window
+    return listed_profile(target_of(model)).get("max_input_tokens") or None
 
 
 def window_of(model: object) -> int | None:

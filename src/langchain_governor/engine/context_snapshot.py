@@ -125,11 +125,11 @@ def read_messages(messages: Any) -> list[BaseMessage]:
         return list(messages.to_messages())
     try:
         return convert_to_messages(_as_list(messages))
-    except (ValueError, TypeError, KeyError, AttributeError, NotImplementedError) as error:
+    except (ValueError, TypeError, KeyError, AttributeError, NotImplementedError):
         raise ConfigurationError(
             "messages must be a string, or a list of LangChain messages, (role, text) pairs or dicts with "
-            f"a role and content. {str(error).partition(chr(10))[0][:200]}"
-        ) from error
+            "a role and content."
+        ) from None  # LangChain's error quotes the prompt.
 
 
 def _check_tools(tools: list[Any]) -> list[Any]:

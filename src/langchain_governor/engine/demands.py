@@ -70,6 +70,8 @@ def bare_demand(place: Place, labels: dict[str, str], target: Target) -> Demand:
 
 def cache_write_of(count: RequestCount, params: Params) -> str | None:
     """Return the longest lifetime that a request asks the provider to cache it for."""
+    if "cache_control" not in params and not params.get("model_kwargs"):
+        return count.cache_write
     asked = cache_marker(params) or cache_marker(params.get("model_kwargs") or EMPTY)
     return longer_lived(asked, count.cache_write)
 
@@ -83,12 +85,13 @@ def size_demand(
     cache_write: str | None,
 ) -> None:
     """Fill in a demand's worst case."""
-    demand.input_tokens, demand.expected_input_tokens = count.ceiling, count.total
+    ceiling = demand.input_tokens = count.ceiling
+    demand.expected_input_tokens = count.total
     demand.output_cap, demand.cap_chosen = room
     demand.replies = shape.replies
     demand.min_output = min(room.cap, shape.thinking_budget + USEFUL_REPLY)
-    rates = ledger.prices.worst_rates(shape.target, count.ceiling, time.time(), cache_write=cache_write)
+    rates = ledger.prices.worst_rates(shape.target, ceiling, time.time(), cache_write=cache_write)
     if rates:
         per_input, demand.output_usd, fixed = rates
-        demand.input_usd = per_input * count.ceiling + fixed
+        demand.input_usd = per_input * ceiling + fixed
         demand.expected_input_usd = per_input * count.total + fixed

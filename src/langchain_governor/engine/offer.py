@@ -21,7 +21,7 @@ from langchain_governor._upstream.errors import Resend
 from langchain_governor._upstream.graph import Config
 from langchain_governor._upstream.model_limits import ModelLimits
 from langchain_governor._upstream.schemas import format_in
-from langchain_governor._upstream.targets import Params, chat_model_in, shape_of
+from langchain_governor._upstream.targets import Params, chat_model_in, fallbacks_of, shape_of
 from langchain_governor.engine.context_tools import count_tools
 from langchain_governor.engine.counting import count_request
 from langchain_governor.engine.demands import (
@@ -89,6 +89,8 @@ class Offer:
         self._shape = shape_of(model, settings)
         self._key = cap_key(model, settings)
         self._calls: list[Call] = []
+        if model is not self._model and fallbacks_of(model):
+            self._resends = _MAX_RESENDS  # A request to send again would be taken for a failure.
         self.place: Place = here(config, getattr(self._model, "metadata", None))
 
     async def send(self, send: Callable[[Settings], Awaitable[T]]) -> T:
@@ -100,7 +102,7 @@ class Offer:
         token = offers.set((self, *outer))
         try:
             while True:
-                if self._key and self.ledger.limited and not self._resending:
+                if self._key and self._model and self.ledger.limited and not self._resending:
                     await self._reserve(self._io)
                 self._resending = False
                 capped = with_cap(self._settings, self._key, self._cap) if self._key and self._cap else None
@@ -130,7 +132,7 @@ class Offer:
         is_share = self._lowered.lowered == "share" or self._cap < self._lowered.output_cap
         if self._cut_at or call.chunks or not is_share:
             stop(await self._after_charge(self._lowered), self.place, self._cap)
-        self._cut_at = self._cap
+        self._cut_at, self._cap = self._cap, None
         return True
 
     async def _after_charge(self, hold: Hold) -> Refusal:
@@ -186,10 +188,14 @@ class Offer:
             demand, ledger, shape, room_of(shape, limits), count, cache_write_of(count, self._settings)
         )
         demand.can_lower = True
-        if self._cut_at:
-            demand.take_share, demand.min_output = False, min(demand.output_cap, self._cut_at + 1)
+        self._ask_for_more(demand)
         self._lowered = self._cap = None
         self._keep(await admit(ledger, demand, place, io), limits)
+
+    def _ask_for_more(self, demand: Demand) -> None:
+        """After a reply was cut short, ask for all that is left, and for more than it had."""
+        if self._cut_at:
+            demand.take_share, demand.min_output = False, min(demand.output_cap, self._cut_at + 1)
 
     def _keep(self, hold: Hold, limits: ModelLimits) -> None:
         """Keep a hold for the callback, and choose a cap within it that the model accepts."""
@@ -282,13 +288,16 @@ class Offer:
 
         ignored = self._resends and self._cap and call.shape.cap != self._cap
         may_resend = self._resends < _MAX_RESENDS and not ignored
+        if self._model is None:  # A configurable model, which is known only now.
+            self._key = provider_cap_key(target.provider)
         same_kind = target.provider == self._shape.target.provider
         demand.can_lower = bool(may_resend and self._key and (same_kind or provider_cap_key(target.provider)))
-        demand.take_share = not self._cut_at
+        self._ask_for_more(demand)
         hold = await admit(self.ledger, demand, call.place, io, held)
         self._keep(hold, limits)
         if hold.lowered:
-            if self._cap and not held:  # An inner middleware's own call spent first, and will again.
+            # With no hold left to take, an inner middleware's own call spent first, and will again.
+            if self._cap and self._model and not held:
                 self._cap = max(self._cap // 2, demand.min_output)
             self._resends += 1
             self._resending = True

@@ -65,6 +65,11 @@ def _plain_route(key: str, model: BaseChatModel) -> Route:
 class Routable(ABC):
     """A runtime, as a router sees it."""
 
+    @property
+    @abstractmethod
+    def runnable(self) -> BaseChatModel:
+        """Its own model."""
+
     @abstractmethod
     def route(self, config: RunnableConfig | None = None) -> Route:
         """Return the route for a call made now, under its labels."""

@@ -23,6 +23,7 @@ from langchain_governor.engine.context_order import Place
 from langchain_governor.engine.context_prompt import Prompt
 from langchain_governor.engine.counting import RequestCount
 from langchain_governor.engine.labels import current_ledgers
+from langchain_governor.engine.routing import Routable
 from langchain_governor.errors import ConfigurationError
 from langchain_governor.models import catalog
 
@@ -80,8 +81,9 @@ class ContextGuardMiddleware(ModelHook):
 
     async def around_model(self, request: Request, call: CallModel, io: IO) -> HookResponse:
         """Measure the request, and pass on as much of it as the budget allows."""
-        target = target_of(request.model, request.model_settings)
-        window = self._guard.budget.context_window or declared_window(request.model)
+        model = request.model.runnable if isinstance(request.model, Routable) else request.model
+        target = target_of(model, request.model_settings)
+        window = self._guard.budget.context_window or declared_window(model)
         if window is None:
             if not catalog.loaded():
                 await io.call(catalog.warm)
@@ -96,7 +98,7 @@ class ContextGuardMiddleware(ModelHook):
             tools=request.tools,
             tool_choice=request.tool_choice,
             response_format=request.response_format,
-            model=request.model,
+            model=model,
             thread=str(execution.thread_id) if execution and execution.thread_id is not None else None,
             direct=place is not None and place.direct,
         )

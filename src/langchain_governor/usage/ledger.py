@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, Self
 
 from langchain_governor._io import IO
 from langchain_governor.errors import ConfigurationError, StoreError, UnknownKeyError, suggest
@@ -57,6 +57,9 @@ class Ledger:
             self.books = SharedBooks(store, lease, self.subscribers)
         self._added_keys: frozenset[str] = frozenset()
         self.configure()
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self  # A copy of a middleware or a runtime must go on spending from the same budgets.
 
     def configure(
         self, *, limits: Iterable[object] = (), prices: Mapping[str, Any] | None = None, labels: Labels = ()
