@@ -11,7 +11,7 @@ from langchain.agents.middleware import SummarizationMiddleware, after_model
 from langchain.agents.structured_output import ToolStrategy
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.types import Command
+from langgraph.types import Command, interrupt
 from pydantic import BaseModel
 
 from langchain_governor import (
@@ -225,3 +225,32 @@ def test_a_tool_that_catches_a_refusal_keeps_the_run_going(provider, mode):
     recorder = recorder_with(Budget(calls=0, where={"node": "tools"}, name="extras"))
     messages = mode.invoke(agent_with(provider.model(), recorder, [enrich]), ASK)["messages"]
     assert ("'extras'" in messages[2].text, messages[3].text) == (True, "Done.")
+
+
+@pytest.mark.parametrize("by_id", [False, True])
+@pytest.mark.parametrize("calls", [1, 2, 3, 4])
+def test_a_grant_never_answers_a_tools_own_question(provider, mode, calls, by_id):
+    model = provider.model()
+
+    @tool
+    def refund() -> str:
+        """Draft a refund, and have it approved twice."""
+        model.invoke("Draft it.")
+        first = interrupt("clerk")
+        model.invoke("Check it.")
+        return f"{first}, {interrupt('manager')}"
+
+    provider.respond = first_tool_once
+    recorder = recorder_with(Budget(calls=calls, per="run"))
+    agent = agent_with(model, recorder, [refund], **stopping("interrupt", max_grant=20))
+    result, questions = mode.invoke(agent, ASK, THREAD), []
+    while "__interrupt__" in result:
+        (pending,) = result["__interrupt__"]
+        if isinstance(pending.value, str):
+            questions.append(pending.value)
+            answer = f"{pending.value} says no"
+        else:
+            answer = {"grant": 2}
+        result = mode.invoke(agent, Command(resume={pending.id: answer} if by_id else answer), THREAD)
+    assert questions == ["clerk", "manager"]
+    assert result["messages"][2].text == "clerk says no, manager says no"

@@ -10,12 +10,12 @@ from decimal import Decimal
 from typing import Any, NoReturn
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
-from langgraph.errors import GraphInterrupt
 from langgraph.types import Command
 
 from langchain_governor._io import IO
-from langchain_governor._upstream.errors import Pause, refusal_error, unwind_error
-from langchain_governor._upstream.graph import interrupt_task, loop_of, task_of
+from langchain_governor._upstream.errors import refusal_error, unwind_error
+from langchain_governor._upstream.graph import loop_of, task_of
+from langchain_governor._upstream.interrupts import pause, take_answer
 from langchain_governor.engine.frames import Account, Frame
 from langchain_governor.engine.labels import Place
 from langchain_governor.engine.run import new_id
@@ -69,15 +69,19 @@ def _payload(refusal: Refusal, max_grant: Decimal, cut_at: int) -> dict[str, Any
     }
 
 
-def _ask(place: Place, payload: dict[str, Any], fresh: list[Any]) -> Any:
-    """Interrupt until one of the `fresh` values comes back. A replayed task first gets its older answers."""
-    try:
-        while True:
-            answer = interrupt_task(place.config, payload)
-            if any(answer is value for value in fresh):
-                return answer
-    except GraphInterrupt as paused:
-        raise Pause(*paused.args) from None
+def _asked(place: Place, frame: Frame) -> list[Any]:
+    """Return what the task that makes a call was last interrupted with."""
+    return frame.invocation.pending_interrupts(task_of(place.task)[1])
+
+
+def _is_ours(payload: object) -> bool:
+    return isinstance(payload, dict) and payload.get("type") in _STOP_REASONS.values()
+
+
+def _pause(place: Place, frame: Frame, payload: dict[str, Any]) -> NoReturn:
+    asked = _asked(place, frame)
+    answers_its_own = asked and not any(map(_is_ours, asked))
+    pause(place.config, payload, frame.root.invocation.resume_values() if answers_its_own else ())
 
 
 def _unanswered(messages: list[BaseMessage]) -> list[ToolCall]:
@@ -112,8 +116,8 @@ def stop(refusal: Refusal, place: Place, cut_at: int = 0) -> NoReturn:
     policy = _policy(governor)
     # A missing price is the developer's to fix, so it is never shown as a reply or a question.
     behavior = "error" if refusal.reason == "unpriced" else policy.exit_behavior
-    if behavior == "interrupt" and loop_of(place.config):
-        _ask(place, _payload(refusal, policy.max_grant, cut_at), [])
+    if behavior == "interrupt" and place.frame and loop_of(place.config):
+        _pause(place, place.frame, _payload(refusal, policy.max_grant, cut_at))
 
     agent, task = governor.invocation, _governed_task(place, governor)
     node, task_id = task_of(task)
@@ -159,17 +163,16 @@ async def _resume(
     fresh = frame.root.invocation.resume_values()
     if not fresh or (place.task, ledger) in frame.answered:
         return
-    asked = frame.invocation.pending_interrupts(task_of(place.task)[1])
-    payload = next(
-        (p for p in asked if isinstance(p, dict) and p.get("type") in _STOP_REASONS.values()), None
-    )
+    payload = next(filter(_is_ours, _asked(place, frame)), None)
     if payload is None or not loop_of(place.config):
         return
     applying = {status.name for status in await ledger.status(demand.labels, io)}
     if payload["name"] not in applying:
         return
     frame.answered.add((place.task, ledger))
-    answer = _ask(place, payload, fresh)
+    answer = take_answer(place.config, fresh)
+    if answer is None:  # Only other tasks were answered.
+        _pause(place, frame, payload)
     amount = answer.get("grant") if isinstance(answer, dict) else None
     if amount and policy.max_grant and payload["type"] == _STOP_REASONS["budget"]:
         await ledger.grant(payload["name"], amount, payload["labels"], io, at_most=policy.max_grant)
