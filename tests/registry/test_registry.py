@@ -368,3 +368,11 @@ def test_a_planted_key_and_prompt_appear_in_no_event_log_error_or_repr(mode, pro
         runtime.explain(),
     )
     assert "planted" not in repr((shown, registry.recorder.events(), errors, caplog.text))
+
+
+def test_a_bare_runnable_keeps_tenants_cached_replies_apart(mode, provider_env):
+    profile = ChatModelProfile(model="openai:gpt-5.4-mini", cache=InMemoryCache())
+    registry = LLMRegistry.from_profiles({"writer": profile}, layers=["org"])
+    for org in ("acme", "globex", None, "acme"):
+        mode.invoke(registry["writer"].runnable, "Hi", {"metadata": {"org": org}})
+    assert [event.status for event in registry.recorder.events()] == ["ok", "ok", "ok", "cached"]

@@ -18,6 +18,7 @@ from langchain_governor.engine.routing import Links, Route
 from langchain_governor.errors import UnknownKeyError, suggest
 from langchain_governor.models.cooldown import Health
 from langchain_governor.models.summary import Totals
+from langchain_governor.registry.caller import caller_config, noting_caller
 from langchain_governor.registry.credentials import Credentials
 from langchain_governor.registry.identity import Identity, Labels, binding_for, both
 from langchain_governor.registry.lazy import LazyModel
@@ -117,19 +118,21 @@ class Generation:
         function = self._credentials.key_functions.get(key) if layered.keeps_base_key else None
         owner = tenant if function or profile.cache not in (None, False) or get_llm_cache() else ()
 
-        def tenant_now() -> dict[str, str]:
-            return dict(self.tenant({**current_labels(self.recorder.ledger), **dict(owner)}))
+        def tenant_now(config: RunnableConfig | None = None) -> dict[str, str]:
+            return dict(self.tenant({**current_labels(self.recorder.ledger, config), **dict(owner)}))
 
         build = partial(
             build_model,
             profile,
             api_key=(lambda: function(tenant_now())) if function else None,
-            cache_scope=(lambda: repr(tenant_now())) if self.plan.layers else None,
+            cache_scope=(lambda: repr(tenant_now(caller_config()))) if self.plan.layers else None,
             sdk_retries=sdk_retries,
             **self._credentials.clients_for(profile.provider),
         )
         shared = (key, profile, owner, bool(function), sdk_retries)
-        return self._models.get(shared, lambda: LazyModel(build, self.identities[key])).get()
+        return self._models.get(
+            shared, lambda: LazyModel(lambda: noting_caller(build()), self.identities[key])
+        ).get()
 
     def health_of(self, key: str, layered: Layered, tenant: Labels) -> Health:
         """Return a model's failures, by key: one tenant's rate limit is not another's outage."""
