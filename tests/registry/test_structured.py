@@ -2,11 +2,12 @@
 
 import json
 import pickle
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TypedDict
 
 import pytest
 from langchain_core.exceptions import OutputParserException
+from langchain_core.language_models import FakeListChatModel
 from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.runnables import RunnableLambda
 from langgraph.graph import START, StateGraph
@@ -174,3 +175,33 @@ def test_a_model_with_a_chain_of_its_own_design_works(mode):
 def test_bad_options_are_refused(schema, options, message):
     with pytest.raises(ConfigurationError, match=message):
         LLM("openai:gpt-5.4-mini").structured(schema, **options)
+
+
+@everywhere
+def test_a_dataclass_is_checked_and_returned_as_itself(mode, provider, api, method):
+    @dataclass
+    class Patch:
+        """A change to a file."""
+
+        lines: int
+
+    provider.script(answer(lines="many"), answer(lines=3))
+    assert mode.invoke(runtime(provider, api).structured(Patch, method=method), "Fix it.") == Patch(3)
+    assert "lines" in provider.requests[1].messages[-1][1]
+
+
+def test_the_error_quotes_no_key_that_the_model_wrote(provider):
+    class Counts(BaseModel, extra="forbid"):
+        by_name: dict[str, int]
+
+    provider.script('{"by_name": {"Planted": "x"}, "Planted": 1}')
+    with pytest.raises(StructuredOutputError, match="by_name: int_parsing") as caught:
+        runtime(provider, "openai").structured(Counts, retries=0).invoke("Count.")
+    assert "Planted" not in str(caught.value)
+
+
+def test_a_schema_or_model_that_cannot_work_is_refused(provider):
+    with pytest.raises(ConfigurationError, match="title"):
+        runtime(provider, "openai").structured({"type": "object"}).invoke("Hi")
+    with pytest.raises(ConfigurationError, match="no structured output"):
+        LLM.from_model(FakeListChatModel(responses=["{}"])).structured(Patch).invoke("Hi")

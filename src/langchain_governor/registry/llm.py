@@ -261,7 +261,7 @@ class LLM(Runnable[LanguageModelInput, AIMessage], Routable):
         """Return a runnable whose output is an instance of the schema. Every attempt is charged.
 
         Args:
-            schema: A pydantic model, a `TypedDict` or a JSON Schema.
+            schema: A pydantic model, a dataclass, a `TypedDict` or a JSON Schema.
             include_raw: Return a dict of `parsed`, `raw`, `usage` and `attempts` instead.
             method: How the provider is asked. By default, as its LangChain package prefers.
             retries: How often to ask again, with the validation error, before `StructuredOutputError`.

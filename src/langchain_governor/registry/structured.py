@@ -1,13 +1,14 @@
 """The typed step: a runnable that returns a parsed object, and asks again when the reply does not fit."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import is_dataclass
 from typing import Any, Generic, NamedTuple, TypedDict, TypeVar, cast
 
 from langchain_core.exceptions import ModelRefusalError, OutputParserException
 from langchain_core.language_models import BaseChatModel, LanguageModelInput
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 from langchain_core.runnables import Runnable, RunnableConfig
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from langchain_governor._io import ASYNC, BLOCKING, IO, drive
 from langchain_governor._upstream.structured import Parts, rejected_reply, take_apart, was_cut_short
@@ -77,10 +78,12 @@ class Structured(Runnable[LanguageModelInput, T]):
         if not isinstance(schema, type | dict):
             raise ConfigurationError(
                 f"The schema is of type {type(schema).__name__}. "
-                "Give a pydantic class, a TypedDict or a JSON Schema."
+                "Give a pydantic class, a dataclass, a TypedDict or a JSON Schema."
             )
         self._dispatch = dispatch
         self._schema = schema
+        # Given a dataclass, a provider's package refuses it or returns a dict that it has not checked.
+        self._adapter: TypeAdapter[Any] | None = TypeAdapter(schema) if is_dataclass(schema) else None
         self._options = options
         self._retries = retries
         self._include_raw = include_raw
@@ -109,7 +112,12 @@ class Structured(Runnable[LanguageModelInput, T]):
                 attempts += 1
                 if isinstance(error, ModelRefusalError):
                     raise error
-                problem = _problem(raw, parsed, error)
+                if self._adapter and parsed is not None:
+                    try:
+                        parsed = self._adapter.validate_python(parsed)
+                    except ValidationError as invalid:
+                        error = invalid
+                problem = _problem(raw, parsed, error, self._schema)
                 if problem is None:
                     break
                 if attempts > self._retries:
@@ -145,7 +153,17 @@ class Structured(Runnable[LanguageModelInput, T]):
 
     def _parts(self, model: BaseChatModel) -> Parts:
         def build() -> tuple[BaseChatModel, Parts]:  # With the model, so that its id stays its own.
-            chain = model.with_structured_output(self._schema, include_raw=True, **self._options)
+            schema = self._adapter.json_schema() if self._adapter else self._schema
+            try:
+                chain = model.with_structured_output(schema, include_raw=True, **self._options)
+            except NotImplementedError as error:
+                raise ConfigurationError(
+                    f"{type(model).__name__} has no structured output. Use a model that can call tools."
+                ) from error
+            except (TypeError, ValueError) as error:
+                raise ConfigurationError(
+                    f"{type(model).__name__} cannot be asked for this schema: {error}"
+                ) from error
             return model, take_apart(chain, model)
 
         return self._chains.get(id(model), build)[1]
@@ -157,18 +175,23 @@ def _validation_error(error: BaseException | None) -> ValidationError | None:
     return error
 
 
-def _problem(raw: AIMessage, parsed: Any, error: BaseException | None) -> str | None:
+def _problem(raw: AIMessage, parsed: Any, error: BaseException | None, schema: Any) -> str | None:
     """Say what is wrong with a reply without quoting it, or return `None` if nothing is."""
     if was_cut_short(raw):
         return _CUT_SHORT
     if invalid := _validation_error(error):
-        return "; ".join(f"{_place(each['loc'])}: {each['type']}" for each in invalid.errors()[:10])
+        # A place can hold keys that the model wrote. Only the schema's own names are shown.
+        fields = getattr(schema, "model_fields", None) or getattr(schema, "__dataclass_fields__", ())
+        return "; ".join(
+            f"{_place([part for part in each['loc'][:1] if part in fields])}: {each['type']}"
+            for each in invalid.errors()[:10]
+        )
     if error is not None or raw.invalid_tool_calls:
         return "the reply was not valid JSON for the schema"
     return "the reply held no structured answer" if parsed is None else None
 
 
-def _place(location: tuple[int | str, ...]) -> str:
+def _place(location: Sequence[int | str]) -> str:
     return ".".join(map(str, location)) or "the reply"
 
 
