@@ -44,6 +44,11 @@ def test_a_keyword_that_the_class_lacks_is_a_field_of_the_request(provider, buil
         ("openai:gpt-5.4-mini", "max", {}, {"reasoning": {"effort": "xhigh"}}),
         ("openai:gpt-5.4-mini", False, {}, {"reasoning_effort": "none"}),
         ("openai:gpt-4o", False, {}, {"reasoning_effort": None}),
+        ("openai:gpt-5.4-mini-2026-03-17", "max", {}, {"reasoning": {"effort": "xhigh"}}),
+        ("openai:gpt-5-mini", False, {}, {"reasoning_effort": "minimal"}),
+        ("openai:o3", "max", {}, {"reasoning": {"effort": "high"}}),
+        ("xai:grok-3-mini", "medium", {}, {"reasoning_effort": "low"}),
+        ("xai:grok-4.5", False, {}, {"reasoning_effort": "low"}),
         ("openai-compatible:gpt-4o", "low", {}, {"reasoning_effort": "low"}),
         ("xai:grok-4.3", "low", {}, {"reasoning_effort": "low"}),
         (
@@ -80,6 +85,7 @@ def test_reasoning_becomes_the_providers_own_setting(provider, build, model, lev
     ("model", "fields", "message"),
     [
         ("openai:gpt-4o", {"reasoning": "high"}, "does not reason"),
+        ("xai:grok-4", {"reasoning": "high"}, "takes no reasoning level"),
         ("anthropic:claude-haiku-4-5", {"reasoning": "low", "max_tokens": 500}, "Raise max_tokens"),
         ("openai:gpt-4o", {"model_kwargs": {"n": 0}}, "n must be at least 1"),
         ("google:gemini-2.5-pro", {"url": True, "model_kwargs": {"vertexai": True}}, "takes no base_url"),

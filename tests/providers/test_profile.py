@@ -1,9 +1,11 @@
 import pickle
 
 import pytest
+from langchain.agents import create_agent
 from langchain_core.caches import InMemoryCache
 
-from langchain_governor import LLM, ChatModelProfile, ConfigurationError
+from langchain_governor import LLM, ChatModelProfile, ConfigurationError, ContextGuardMiddleware
+from langchain_governor._upstream.model_limits import model_limits
 from langchain_governor._upstream.providers import profile_target, profile_window
 from langchain_governor._upstream.targets import target_of
 from langchain_governor._upstream.windows import window_of
@@ -117,9 +119,25 @@ def test_the_window_needs_no_key(fields, window):
         {"model": "xai:grok-4.3", "reasoning": "low"},
         {"model": "openai-compatible:gpt-4o", "base_url": "http://localhost:1"},
         {"model": "openai-codex:gpt-5.4"},
+        {"model": "openai-codex:gpt-5.2"},
+        {
+            "model": "azure_openai:gpt-5.2",
+            "base_url": "http://localhost",
+            "model_kwargs": {"api_version": "1"},
+        },
     ],
 )
 def test_a_profile_describes_the_model_that_it_builds(fields):
     profile = ChatModelProfile(**fields)
     model = LLM(profile, api_key=lambda: "key").runnable
     assert (profile_target(profile), profile_window(profile)) == (target_of(model), window_of(model))
+
+
+@pytest.mark.parametrize("date", ["2025-12-11", "2031-01-01"])
+def test_a_dated_id_has_its_models_window_everywhere(provider, date):
+    window = provider.model(model="gpt-5.2").profile["max_input_tokens"]
+    model, guard = provider.model(model=f"gpt-5.2-{date}"), ContextGuardMiddleware()
+    create_agent(model, middleware=[guard]).invoke({"messages": "Hi"})
+    assert guard.last_snapshot.max_context_tokens == window
+    assert LLM(f"openai:gpt-5.2-{date}").context_snapshot("Hi").max_context_tokens == window
+    assert model_limits(target_of(model)).window == window

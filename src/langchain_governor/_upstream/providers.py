@@ -1,21 +1,23 @@
 """Builds the provider's own LangChain model from a profile."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import Context
 from copy import deepcopy
-from functools import lru_cache
+from importlib import import_module
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
 from pydantic import ValidationError
 
 from langchain_governor._settings import describe
-from langchain_governor._upstream.credentials import PLACEHOLDER, KeyFunction, key_in
+from langchain_governor._upstream.credentials import KeyFunction, key_in
 from langchain_governor._upstream.providers_cache import scoped_cache
 from langchain_governor._upstream.providers_direct import DIRECT, build_direct
 from langchain_governor._upstream.providers_other import build_other
 from langchain_governor._upstream.providers_reasoning import fit_reasoning, reasoning_keywords
 from langchain_governor._upstream.targets import shape_of_call
+from langchain_governor._upstream.windows import listed_profile
 from langchain_governor.errors import ConfigurationError, GovernorError
 from langchain_governor.models import catalog
 from langchain_governor.models.ids import CODEX, COMPATIBLE
@@ -94,19 +96,13 @@ def profile_target(profile: ChatModelProfile) -> Target:
 
 def profile_window(profile: ChatModelProfile) -> int | None:
     """Return a profile's context window, with no key: its own, its package's or the catalog's."""
+    if profile.context_window:
+        return profile.context_window
     target = Target(profile.provider, profile.name)
-    return profile.context_window or _packaged_window(target) or catalog.context_window(target)
-
-
-@lru_cache(maxsize=1024)
-def _packaged_window(target: Target) -> int | None:
-    if target.provider not in ("openai", "anthropic", "xai", "google"):
-        return None
-    try:
-        model = build_model(ChatModelProfile(model=str(target)), api_key=lambda: PLACEHOLDER)
-    except GovernorError:
-        return None
-    return (model.profile or {}).get("max_input_tokens")
+    if profile.provider in DIRECT:
+        with suppress(ImportError):
+            import_module(DIRECT[profile.provider].module)
+    return listed_profile(target).get("max_input_tokens") or catalog.context_window(target)
 
 
 def _keywords(profile: ChatModelProfile, sdk_retries: bool) -> dict[str, Any]:

@@ -6,8 +6,10 @@ from typing import Any, get_args
 
 from langchain_core.language_models import BaseChatModel
 
+from langchain_governor._upstream.windows import listed_profile
 from langchain_governor.errors import ConfigurationError
 from langchain_governor.models.profile import ChatModelProfile, Reasoning
+from langchain_governor.models.target import Target
 
 _LEVELS: tuple[str, ...] = get_args(Reasoning)
 _BUDGETS = dict(zip(_LEVELS, (0, 1024, 2048, 8192, 16384, 24576, 24576), strict=True))
@@ -16,6 +18,16 @@ _LEAST_GEMINI_PRO_BUDGET = 128
 _ROOM_FOR_THE_ANSWER = 4096
 _CLAUDE_WITH_BUDGET = re.compile(r"claude-(3|[a-z]+-4(-[0-5])?(-\d{8}|-latest)?$)")
 _CLAUDE_THAT_ALWAYS_THINKS = re.compile(r"claude-(fable|mythos|sonnet-5-[5-9]$|opus-5-[6-9]$)")
+# The levels of models for which LangChain lists none. A model with no levels rejects the setting.
+_UNLISTED_LEVELS = {
+    r"(azure_)?openai:gpt-5-pro": ("high",),
+    r"(azure_)?openai:(o\d|gpt-5-codex)": ("low", "medium", "high"),
+    r"(azure_)?openai:gpt-5(-|$)": ("minimal", "low", "medium", "high"),
+    r"xai:grok-3-mini": ("low", "high"),
+    r"xai:grok-(code|4($|-)|4\.20(?!-multi))": (),
+    r"xai:grok-4\.5": ("low", "medium", "high"),
+    r"xai:grok-4\.6": ("low", "medium", "high", "xhigh"),
+}
 
 
 def reasoning_keywords(profile: ChatModelProfile) -> Mapping[str, Any]:
@@ -44,12 +56,17 @@ def fit_reasoning(model: BaseChatModel, profile: ChatModelProfile) -> None:
         raise ConfigurationError(
             f"{profile.provider} has no reasoning level. Give the provider's own setting in model_kwargs."
         )
-    known: Mapping[str, Any] = model.profile or {}
+    known: Mapping[str, Any] = model.profile or listed_profile(Target(profile.provider, profile.name))
     if known.get("reasoning_output") is False:
         if profile.reasoning != "none":
             raise ConfigurationError(f"{profile.model} does not reason. Leave reasoning out of its profile.")
         fields.reasoning_effort = None
-    offered = [level for level in known.get("reasoning_effort_levels") or () if level in _LEVELS]
+    levels = known.get("reasoning_effort_levels") or next(
+        (levels for models, levels in _UNLISTED_LEVELS.items() if re.match(models, profile.model)), None
+    )
+    if levels == () and fields.reasoning_effort:
+        raise ConfigurationError(f"{profile.model} takes no reasoning level. Leave it out of its profile.")
+    offered = [level for level in levels or () if level in _LEVELS]
     if offered and fields.reasoning_effort in _LEVELS:
         wanted = _LEVELS.index(fields.reasoning_effort)
         # On a tie, the level nearer the middle: `minimal` is `low` rather than off, `xhigh` is `high`.
