@@ -98,7 +98,14 @@ def test_one_image_has_one_estimate_in_every_spelling(model, expected):
         (GPT, (2048, 4096), "high", 1105),
         (GPT, (4096, 4096), "low", 85),
         ("openai:gpt-4.1-mini", (1024, 1024), None, 1659),
-        ("openai:gpt-4.1-mini", (1800, 2400), None, 2424),
+        ("openai:gpt-4.1-mini", (1800, 2400), None, 4977),
+        ("openai:gpt-5-mini", (1024, 1024), None, 1229),
+        ("openai:gpt-5.2", (2048, 2048), "high", 4916),
+        ("openai:gpt-5.4-mini", (2048, 2048), None, 3000),
+        ("openai:gpt-5.4-mini", (2048, 2048), "low", 4916),
+        ("openai:gpt-5.5", (2048, 2048), "low", 308),
+        ("openai:gpt-5.6-sol", (4032, 3024), None, 14_364),
+        ("openai:gpt-6-astra", (4096, 512), "high", 2458),
         ("openai:gpt-5.4", (1024, 1024), None, 1229),
         ("anthropic:claude-opus-4-8", (1920, 1080), None, 2691),
         ("anthropic:claude-opus-4-8", (3840, 2160), None, 4784),
@@ -264,3 +271,12 @@ def test_the_error_survives_pickling():
     error = pickle.loads(pickle.dumps(ContextLimitError(snapshot("Hello"), 5, "Shorten it.")))
     assert (error.limit, error.snapshot.model) == (5, GPT)
     assert str(error).endswith("Shorten it.")
+
+
+@pytest.mark.parametrize("name", ["claude-sonnet-5-5", "claude-haiku-5-5"])
+def test_claude_5_5_has_one_tool_preamble(name):
+    tools = [{"name": "find", "description": "Find.", "input_schema": {"type": "object"}}]
+    ours, opus = (
+        LLM(f"anthropic:{model}").context_snapshot("Hi", tools=tools) for model in (name, "claude-opus-5-5")
+    )
+    assert ours.tool_tokens == opus.tool_tokens

@@ -1,7 +1,7 @@
 """What an image, a PDF, audio or video costs, by each provider's published formula."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Literal, NamedTuple
 
@@ -61,14 +61,18 @@ def _openai_tiles(base: int, tile: int, width: int, height: int, detail: str | N
     )
 
 
-def _openai_patches(
-    factor: float, high: int, original: int, width: int, height: int, detail: str | None
-) -> float:
-    if detail == "low" and high != original:
-        return factor * _patches(width, height, 32, 512, high)
-    if detail == "high" or high == original:
-        return factor * _patches(width, height, 32, 2048, high)
-    return factor * _patches(width, height, 32, 6000, original)
+# The longest edge and the most patches of an image, at each `detail`.
+_Sizes = Mapping[str, tuple[int, int]]
+
+_HIGH = (2048, 2500)
+_GPT_5_4: _Sizes = {"low": (2048, 6144), "high": _HIGH, "original": (6000, 10_000), "auto": _HIGH}
+_GPT_5_5: _Sizes = {"low": (512, 256), "high": _HIGH, "auto": (6000, 10_000)}
+_GPT_5_6: _Sizes = {**_GPT_5_5, "auto": (65_535, 30_000)}
+_GPT_6: _Sizes = {**_GPT_5_6, "high": (65_535, 2500)}
+
+
+def _openai_patches(factor: float, sizes: _Sizes, width: int, height: int, detail: str | None) -> float:
+    return factor * _patches(width, height, 32, *sizes.get(detail or "auto", sizes["auto"]))
 
 
 def openai_rates(name: str, version: tuple[int, int]) -> Rates:
@@ -77,13 +81,14 @@ def openai_rates(name: str, version: tuple[int, int]) -> Rates:
     if "4o-mini" in name:
         image = partial(_openai_tiles, 2833, 5667)
     elif version >= (5, 4):
-        image = partial(_openai_patches, 1.2, 2500, 10_000)
+        sizes = {(5, 4): _GPT_5_4, (5, 5): _GPT_5_5}.get(version, _GPT_5_6 if version < (6, 0) else _GPT_6)
+        image = partial(_openai_patches, 1.2, sizes)
+    elif version >= (5, 2) or "4.1-mini" in name:
+        image = partial(_openai_patches, 1.2 if version >= (5, 2) else 1.62, {"auto": (2048, 6144)})
     elif "mini" in name or "nano" in name:
-        image = partial(
-            _openai_patches, 2.46 if "nano" in name else 1.72 if "o4" in name else 1.62, 1536, 1536
-        )
-    elif version >= (5, 2):
-        image = partial(_openai_patches, 1.2, 2500, 2500)
+        nano = 1.5 if version >= (5, 0) else 2.46
+        factor = nano if "nano" in name else 1.72 if "o4" in name else 1.2
+        image = partial(_openai_patches, factor, {"auto": (2048, 1536)})
     elif version >= (5, 0):
         image = partial(_openai_tiles, *((70, 140) if "gpt" in name else (75, 150)))
     else:
