@@ -1,4 +1,6 @@
 import asyncio
+import subprocess
+import sys
 from dataclasses import dataclass
 
 import pytest
@@ -144,3 +146,11 @@ def test_a_function_that_returns_nonsense_is_an_error(mode):
 def test_bad_input_says_how_to_fix_it(build, message):
     with pytest.raises(ConfigurationError, match=message):
         build()
+
+
+def test_only_a_template_loads_langchains_prompts():
+    code = (
+        "import sys; from langchain_governor import PromptPolicy as P; P.of('Hi'); P.of(len);"
+        "print('langchain_core.prompts' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"

@@ -3,15 +3,17 @@
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from functools import partial, reduce
-from typing import Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from langchain_core.messages import BaseMessage, SystemMessage, get_buffer_string
-from langchain_core.prompts import BaseChatPromptTemplate, BasePromptTemplate, PromptTemplate
 
 from langchain_governor._io import IO
 from langchain_governor._upstream.hooks import Request
 from langchain_governor._upstream.system_message import Content, join_content
 from langchain_governor.errors import ConfigurationError, suggest
+
+if TYPE_CHECKING:  # Slow to import, so only a template loads it.
+    from langchain_core.prompts import BaseChatPromptTemplate, BasePromptTemplate
 
 Prompt = str | SystemMessage | None
 PromptFunction = Callable[[Request], Prompt | Awaitable[Prompt]]
@@ -58,12 +60,14 @@ class PromptPolicy:
         return cls(fn)
 
     @classmethod
-    def template(cls, t: BasePromptTemplate[Any] | str) -> Self:
+    def template(cls, t: "BasePromptTemplate[Any] | str") -> Self:
         """Add a template, filled from the runtime context and then from the agent's state.
 
         Args:
             t: A `PromptTemplate`, a `ChatPromptTemplate`, or a string with `{variables}`.
         """
+        from langchain_core.prompts import BaseChatPromptTemplate, BasePromptTemplate, PromptTemplate
+
         if isinstance(t, str):
             try:
                 t = PromptTemplate.from_template(t)
@@ -76,13 +80,17 @@ class PromptPolicy:
                 "PromptPolicy.template takes a PromptTemplate, a ChatPromptTemplate or a string, "
                 f"not {type(t).__name__}."
             )
-        return cls(partial(_fill, t))
+        return cls(partial(_fill_chat, t) if isinstance(t, BaseChatPromptTemplate) else partial(_fill, t))
 
     @classmethod
     def of(cls, prompt: PromptSource) -> "PromptPolicy":
         """Return the policy for a prompt in any form. A bare string is static."""
         if isinstance(prompt, PromptPolicy):
             return prompt
+        if isinstance(prompt, (str, SystemMessage)) or callable(prompt):
+            return cls(prompt)
+        from langchain_core.prompts import BasePromptTemplate
+
         return cls.template(prompt) if isinstance(prompt, BasePromptTemplate) else cls(prompt)
 
     async def content(self, request: Request, io: IO) -> Content:
@@ -99,7 +107,7 @@ class PromptPolicy:
         )
 
 
-def _fill(template: BasePromptTemplate[Any], request: Request) -> str | SystemMessage:
+def _values(template: "BasePromptTemplate[Any]", request: Request) -> dict[str, Any]:
     context = getattr(request.runtime, "context", None)
     state: Mapping[str, Any] = request.state
     values = {}
@@ -117,8 +125,15 @@ def _fill(template: BasePromptTemplate[Any], request: Request) -> str | SystemMe
                 f"The prompt template needs {name!r}, which is in neither the runtime context nor the "
                 f"agent's state. Pass it in context=, or add it to the state schema. {suggest(name, known)}"
             )
-    if not isinstance(template, BaseChatPromptTemplate):
-        return str(template.format(**values))
+    return values
+
+
+def _fill(template: "BasePromptTemplate[Any]", request: Request) -> str:
+    return str(template.format(**_values(template, request)))
+
+
+def _fill_chat(template: "BaseChatPromptTemplate", request: Request) -> SystemMessage:
+    values = _values(template, request)
     if "messages" in values:
         values["messages"] = []  # A placeholder for the conversation, which the request already has.
     return SystemMessage(_as_content(template.format_messages(**values)))
