@@ -19,7 +19,7 @@ import pytest
 from pydantic import BaseModel, Field, SecretStr
 
 from langchain_governor import ConfigurationError, MissingExtraError, Session, StoreError, agentic_function
-from langchain_governor.functions import SessionNodeWriter, SessionStore, session_scope
+from langchain_governor.functions import SessionNodeWriter, SessionStore, packing, session_scope
 from langchain_governor.functions.journal import Journal
 
 HERE = Path(__file__).parent
@@ -174,6 +174,34 @@ def test_a_session_that_git_rewound_continues_from_there(script, runtime, store)
     assert "kept" in script.prompts[2] and "undone" not in script.prompts[2]
 
 
+def test_a_repository_grows_with_its_file_and_keeps_every_version(store, monkeypatch):
+    monkeypatch.setattr(packing, "PACK_EVERY", 4)
+    monkeypatch.setattr(packing, "_LONGEST_COPY", 70_000)
+    session, chance = Session(store, "s"), random.Random(7)
+    path = session.path / "session.jsonl"
+
+    def scopes(count):
+        for _ in range(count):
+            with session_scope(store, "s"):
+                echo(chance.randbytes(5_000).hex())
+            yield path.read_text()
+
+    versions = list(scopes(24))
+    stored = sum(file.stat().st_size for file in session.path.glob(".git/objects/*/*"))
+    assert stored < path.stat().st_size
+
+    git(session, "branch", "before")
+    git(session, "reset", "--hard", "HEAD~10")
+    later = list(scopes(5))
+    check_sound(session)
+    git(session, "gc", "--quiet")
+    later += scopes(4)
+    for branch, texts in (("before", versions), ("main", versions[:-10] + later)):
+        commits = git(session, "rev-list", "--reverse", branch).split()
+        assert [git(session, "show", f"{commit}:session.jsonl") for commit in commits] == texts
+    check_sound(session)
+
+
 def test_the_missing_extra_is_named(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "dulwich.repo", None)
     with pytest.raises(MissingExtraError, match=r"\[sessions\]"):
@@ -199,7 +227,7 @@ def test_what_is_not_json_is_a_bounded_description_and_never_fails_the_call(scri
     for _ in range(5000):
         deep = [deep]
     odd = [Hostile(), Verbose(), threading.Lock(), b"x" * 10**7, circle, deep, unread, 10**5000, float("nan")]
-    odd += [set(range(10_000)), {(1, 2): print}, "\ud800"]
+    odd += [set(range(10_000)), [object()] * 10_000, {(1, 2): print}, "\ud800"]
     with session_scope(store, "s") as session:
         assert all(echo(value) is value for value in odd)
         runtime.exec("now")

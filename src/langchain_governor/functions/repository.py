@@ -7,13 +7,10 @@ import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from langchain_governor.errors import import_extra
 from langchain_governor.functions.records import FILE_NAME
-
-if TYPE_CHECKING:
-    from dulwich.objects import ShaFile
 
 _AUTHOR = b"langchain-governor <langchain-governor@localhost>"
 _FILE_MODE = 0o100644
@@ -58,6 +55,8 @@ def commit(folder: Path) -> None:
     from dulwich.refs import HEADREF
     from dulwich.repo import Repo
 
+    from langchain_governor.functions.packing import loose_path, note_version, whole_file
+
     git, name = folder / ".git", FILE_NAME.encode()
     with file_lock(git / "governor-commit"), Repo(str(folder)) as repo:
         with open(folder / FILE_NAME, "r+b") as file:
@@ -80,24 +79,15 @@ def commit(folder: Path) -> None:
         new.author_timezone = new.commit_timezone = 0
         new.message = b"Record the calls of one scope\n"
         for item in (blob, tree, new):
-            _store(git / "objects", item)
+            with whole_file(loose_path(git, item.id)) as loose:
+                loose.write(item.as_legacy_object(compression_level=1))
 
         index = Index(git / "index")
         index[name] = index_entry_from_stat(stat, blob.id, _FILE_MODE)
         _past_stale_lock(index.write)
         _past_stale_lock(lambda: repo.refs.set_if_equals(HEADREF, None, new.id))
-
-
-def _store(objects: Path, item: "ShaFile") -> None:
-    """Write an object through a temporary name that `git fsck` ignores, as it does not dulwich's."""
-    name = item.id.decode()
-    folder = objects / name[:2]
-    folder.mkdir(exist_ok=True)
-    with open(folder / "tmp_obj_governor", "wb") as file:
-        file.write(item.as_legacy_object(compression_level=1))
-        file.flush()
-        os.fsync(file.fileno())
-    os.replace(file.name, folder / name[2:])
+        repo.close()  # Windows cannot delete a pack that is open.
+        note_version(git, blob)
 
 
 def _past_stale_lock(write: Callable[[], object]) -> None:

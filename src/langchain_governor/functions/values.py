@@ -17,6 +17,7 @@ from pydantic import BaseModel
 
 MAX_DESCRIPTION = 500
 _MAX_NESTING = 64
+_MAX_DESCRIBED = 200
 _MAX_INT_BITS = 4096  # Python refuses to print much longer integers.
 
 _reprs = reprlib.Repr()
@@ -51,12 +52,12 @@ def describe_error(error: BaseException) -> str:
 def snapshot(value: object) -> Any:
     """Return a value as JSON data that later changes to the value do not reach. It never raises."""
     try:
-        return _copy(value, _MAX_NESTING)
-    except Exception:  # Circular, too deep, changed by another thread, or a property that raises.
+        return _copy(value, _MAX_NESTING, [])
+    except Exception:  # Circular, too deep, far from JSON, changed by another thread, or a property raises.
         return describe(value)
 
 
-def _copy(value: Any, room: int) -> Any:
+def _copy(value: Any, room: int, described: list[object]) -> Any:
     kind = type(value)
     if kind is str or kind is bool or value is None:
         return value
@@ -68,18 +69,26 @@ def _copy(value: Any, room: int) -> Any:
         raise RecursionError
     room -= 1
     if isinstance(value, dict):
-        return {k if type(k) is str else as_text(_copy(k, room)): _copy(v, room) for k, v in value.items()}
+        return {
+            k if type(k) is str else as_text(_copy(k, room, described)): _copy(v, room, described)
+            for k, v in value.items()
+        }
     if isinstance(value, (list, tuple)):
-        return [_copy(item, room) for item in value]
-    return _copy(_stand_in(value), room)
+        return [_copy(item, room, described) for item in value]
+    if (data := _stand_in(value)) is not value:
+        return _copy(data, room, described)
+    described.append(value)
+    if len(described) > _MAX_DESCRIBED:
+        raise OverflowError
+    return describe(value)
 
 
 @singledispatch
 def _stand_in(value: Any) -> object:
-    """Return the plain data that says what a richer object holds. Fields kept out of `repr` stay out."""
+    """Return the plain data that an object holds, or else the object. Fields kept out of `repr` stay out."""
     if dataclasses.is_dataclass(type(value)):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.repr}
-    return describe(value)
+    return value
 
 
 @_stand_in.register
