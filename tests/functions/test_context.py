@@ -439,3 +439,20 @@ def test_children_under_gather_get_the_right_caller_and_a_steady_prompt(script, 
         assert graph[node.caller].input["name"] == node.input["name"][:-1]
         assert [child.role for child in node.children] == ["llm"]
     assert sorted(map(seen, script.prompts)) == [[n, f"{n}{i}"] for n in ("A-a", "B-b") for i in range(3)]
+
+
+def test_a_hidden_function_s_error_stays_hidden_in_the_callers_that_it_ends(script, runtime, store):
+    @agentic_function(expose="hidden")
+    def log_in(password):
+        raise ValueError(f"wrong password {password}")
+
+    @agentic_function
+    def order():
+        log_in("SECRET-arg")
+
+    with session_scope(store, "s") as session:
+        with pytest.raises(ValueError, match="SECRET"):
+            agentic_function(lambda: order())()
+        runtime.exec("now")
+    assert [node.error for node in session.load()[:3]] == ["ValueError"] * 3
+    assert "SECRET" not in (session.path / "session.jsonl").read_text() + script.prompts[0]

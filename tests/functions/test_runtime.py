@@ -11,6 +11,7 @@ from langchain.agents import create_agent
 from langchain.agents.middleware import ModelRetryMiddleware, ToolRetryMiddleware
 from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
+from openai.types import CompletionUsage
 from pydantic import BaseModel
 
 from langchain_governor import (
@@ -523,4 +524,43 @@ def answering(reply):
 def test_a_mistake_is_named_before_anything_is_sent(runtime, script, mistake, message):
     with pytest.raises(ConfigurationError, match=message):
         mistake(runtime)
+    assert not script.prompts
+
+
+@pytest.mark.parametrize(
+    "usage",
+    [
+        {"input_tokens": 100, "output_tokens": 10, "cache_read_input_tokens": 900},
+        {"prompt_tokens": 1000, "completion_tokens": 10, "prompt_tokens_details": {"cached_tokens": 900}},
+        {"input_tokens": 1000, "output_tokens": 10, "input_token_details": {"cache_read": 900}},
+        CompletionUsage(
+            prompt_tokens=1000,
+            completion_tokens=10,
+            total_tokens=1010,
+            prompt_tokens_details={"cached_tokens": 900},
+        ),
+    ],
+)
+def test_a_function_s_cached_tokens_are_counted_and_priced(mode, script, usage):
+    script.replies = [("hi", usage)]
+    recorder = UsageRecorder(prices={"openai:mine": Price(input=3, output=15, cache_read=1)})
+    mode.call(Runtime(call=script, model="mine", recorder=recorder), "exec", "x")
+    [event] = recorder.events()
+    assert (event.input_tokens, event.cache_read_tokens, event.cost_usd) == (1000, 900, Decimal("0.00135"))
+
+
+def test_a_function_s_cache_writes_are_priced_by_lifetime(script):
+    lifetimes = {"ephemeral_5m_input_tokens": 1000, "ephemeral_1h_input_tokens": 2000}
+    usage = {"input_tokens": 0, "output_tokens": 0, "cache_creation_input_tokens": 3000}
+    script.replies = [("hi", usage | {"cache_creation": lifetimes})]
+    runtime = Runtime(call=script, model="anthropic:claude-sonnet-4-6")
+    runtime.exec("x")
+    assert runtime.recorder.summary().cost_usd == Decimal("0.00375") + Decimal("0.012")
+
+
+def test_a_schema_in_place_of_a_tool_is_refused_before_any_call(script, runtime):
+    spec = agentic_function(lambda city: "sunny").spec
+    for schema in (spec, {"type": "function", "function": spec}):
+        with pytest.raises(ConfigurationError, match="Pass the function itself"):
+            runtime.exec("x", tools=[schema])
     assert not script.prompts

@@ -12,15 +12,17 @@ from langchain_core.messages.ai import UsageMetadata
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.runnables import Runnable
 from langchain_core.utils.function_calling import convert_to_openai_tool
-from pydantic import Field
+from pydantic import BaseModel, Field
 
 from langchain_governor._io import ASYNC, BLOCKING, IO, drive
 from langchain_governor._upstream.binding import ModelBinding, with_binding
+from langchain_governor._upstream.usage_counts import from_metadata, from_raw
 from langchain_governor.errors import ConfigurationError
 from langchain_governor.functions.forms import json_object
 from langchain_governor.functions.values import as_text, describe
 from langchain_governor.models.ids import COMPATIBLE, parse_model
 from langchain_governor.models.target import Target
+from langchain_governor.models.tokens import TokenUsage
 
 _TOOL_PROTOCOL = (
     'You may use the tools below. To use one, reply with JSON only: {"tool": "<its name>", "arguments": '
@@ -51,15 +53,31 @@ def _content(messages: Sequence[BaseMessage], tools: Sequence[Mapping[str, Any]]
 
 
 def _usage(usage: object) -> UsageMetadata:
+    """Read a usage block in LangChain's, OpenAI's or Anthropic's format, as a dict or as an SDK's object."""
+    if isinstance(usage, BaseModel):
+        usage = usage.model_dump()
     fields = usage if isinstance(usage, Mapping) else getattr(usage, "__dict__", {})
-    for keys in _USAGE_KEYS:
-        given, made = counts = [fields.get(key, -1) for key in keys]
-        if all(type(count) is int and count >= 0 for count in counts):
-            return UsageMetadata(input_tokens=given, output_tokens=made, total_tokens=given + made)
-    raise ConfigurationError(
-        f"The call= function returned the usage {describe(usage)}. Return whole numbers, zero or more: "
-        "(text, {'input_tokens': 120, 'output_tokens': 8})."
+    if not any(all(type(n) is int and n >= 0 for n in map(fields.get, keys)) for keys in _USAGE_KEYS):
+        raise ConfigurationError(
+            f"The call= function returned the usage {describe(usage)}. Return whole numbers, zero or more: "
+            "(text, {'input_tokens': 120, 'output_tokens': 8})."
+        )
+    is_langchain = "input_token_details" in fields or "output_token_details" in fields
+    read = (from_metadata if is_langchain else from_raw)(fields) or TokenUsage(0, 0)
+    counts = UsageMetadata(
+        input_tokens=read.input_tokens,
+        output_tokens=read.output_tokens,
+        total_tokens=read.input_tokens + read.output_tokens,
     )
+    parts: Any = {
+        "cache_read": read.cache_read_tokens,
+        "cache_creation": read.cache_write_tokens,
+        "ephemeral_1h_input_tokens": read.cache_write_1h_tokens or 0,
+        "audio": read.input_audio_tokens,
+    }
+    counts["input_token_details"] = parts
+    counts["output_token_details"] = {"reasoning": read.reasoning_tokens, "audio": read.output_audio_tokens}
+    return counts
 
 
 def _message(returned: object, with_tools: bool) -> AIMessage:

@@ -4,7 +4,10 @@ from typing import Any
 
 from langchain_governor._settings import reject_unknown
 from langchain_governor.errors import ConfigurationError
+from langchain_governor.functions.errors import DecisionError
 from langchain_governor.functions.runtime import Choices, Content, Runtime, find_runtime
+
+__all__ = ["DecisionError", "amake", "make"]
 
 
 def _required(options: Choices | None) -> Choices:

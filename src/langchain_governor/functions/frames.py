@@ -22,6 +22,7 @@ current_frame: ContextVar["Frame | None"] = ContextVar("governor_frame", default
 current_journal: ContextVar[Journal | None] = ContextVar("governor_session", default=None)
 
 _CANCELLING = (asyncio.CancelledError, KeyboardInterrupt, GeneratorExit)
+_HIDDEN_MARK = "_governor_hidden"
 _serial = itertools.count(1)
 _process = ""
 
@@ -118,7 +119,9 @@ class Frame:
             node.output = output if type(output) is str else snapshot(output)
         else:
             node.status = "cancelled" if self.is_cancelled_by(error) else "error"
-            node.error = describe_error(error)
+            if node.expose == "hidden":  # Its message is this call's text, in every caller that it ends too.
+                vars(error)[_HIDDEN_MARK] = True
+            node.error = type(error).__name__ if _HIDDEN_MARK in vars(error) else describe_error(error)
         if self.journal is not None:
             self.journal.append(end_line(node, self.secret))
         if parent is not None and node.caller is not None and node.is_shown():

@@ -113,6 +113,11 @@ class _Tree(ToolHook):
 
 
 def _tool(tool: object) -> BaseTool | dict[str, Any]:
+    if isinstance(tool, dict) and (tool.get("type") == "function" or tool.keys() >= {"name", "parameters"}):
+        raise ConfigurationError(
+            "tools has a function's schema, which has no code to run. Pass the function itself: "
+            "tools=[fn], not to_openai_tools([fn]) or fn.spec. A dict is for a provider's own tools."
+        )
     if isinstance(tool, BaseTool | dict):
         return tool
     if is_function(tool):
