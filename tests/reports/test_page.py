@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from decimal import Decimal
@@ -12,6 +13,8 @@ from playwright.sync_api import sync_playwright
 
 from langchain_governor import Budget, UsageRecorder
 from langchain_governor.models.tables import printable
+from langchain_governor.stores.event_source import Selection
+from langchain_governor.usage.page.overview import survey
 from tests.reports.sample import AWKWARD, START, event, fill, ledger
 
 # The contrast of each piece of text with the nearest background behind it, as WCAG defines it.
@@ -187,3 +190,22 @@ def test_unusual_ledgers(holding, look, events, words, bars):
     )
     assert words in text
     assert drawn == bars
+
+
+def test_the_sections_add_up_while_workers_write(holding, monkeypatch):
+    recorder = holding(ledger(50))
+    source, turn = recorder._source(), threading.Lock()
+    summarize = source.summarize
+
+    def after_a_write(*question):
+        with turn:
+            holding([event(labels={"user": "late", "run": "late"})])
+            return summarize(*question)
+
+    monkeypatch.setattr(source, "summarize", after_a_write)
+    overview = survey(source, Selection())
+    monkeypatch.undo()
+    assert [table.total for table in overview.by.values()] == [recorder.summary()] * 4
+    assert overview.by["user"] == recorder.breakdown("user")
+    assert [run.tree for run in overview.runs] == [recorder.tree(run.tree.name) for run in overview.runs]
+    assert overview.spend == survey(source, Selection()).spend

@@ -59,7 +59,7 @@ def _load_value(grouping: Grouping, value: Any) -> Any:
     if isinstance(grouping, str):
         return load_text(value)
     if isinstance(grouping, timedelta):
-        return load_time(0) + value * grouping
+        return load_time(0) + int(value) * grouping
     return load_path(value)
 
 
@@ -106,25 +106,42 @@ class EventQueries:
         sql = f"SELECT {SELECT_LIST} FROM {TABLE} {self._where(selection, params)} ORDER BY time_us, id"
         return map(from_row, self._database.rows(sql, params))
 
-    def summarize(self, selection: Selection, by: Sequence[Grouping] = ()) -> Groups:
-        """Return a summary for each combination of values, from one statement."""
-        params: list[Any] = []
+    def _grouped(
+        self, selection: Selection, by: Sequence[Grouping], params: list[Any], width: int | None = None
+    ) -> str:
+        """Return a query for keys and sums, less its SELECT. `width` pads the keys, as text, to that many."""
         keys = [f"key_{number}" for number in range(len(by))]
         named = (
             f", {self._expression(grouping, params)} AS {key}" for grouping, key in zip(by, keys, strict=True)
         )
         events = f"SELECT *{''.join(named)} FROM {TABLE} {self._where(selection, params)}"
         if not self._sqlite and any(isinstance(grouping, timedelta) for grouping in by):
-            events += (
-                " OFFSET 0"  # Or PostgreSQL expects as many periods as times, and sorts the whole table.
-            )
-        sql = f"SELECT {', '.join([*keys, _SUMS])} FROM ({events}) AS events"
-        if by:
-            sql += f" GROUP BY {', '.join(keys)}"
-        return {
-            tuple(map(_load_value, by, row)): _summary(row[len(by) :])
-            for row in self._database.rows(sql, params)
-        }
+            # Or PostgreSQL expects as many periods as times, and sorts the whole table.
+            events += " OFFSET 0"
+        shown = (
+            keys if width is None else [f"CAST({key} AS TEXT)" for key in [*keys, *["NULL"] * width][:width]]
+        )
+        sql = f"{', '.join([*shown, _SUMS])} FROM ({events}) AS events"
+        return f"{sql} GROUP BY {', '.join(keys)}" if by else sql
+
+    def summarize(self, selection: Selection, by: Sequence[Grouping] = ()) -> Groups:
+        """Return a summary for each combination of values, from one statement."""
+        params: list[Any] = []
+        rows = self._database.rows(f"SELECT {self._grouped(selection, by, params)}", params)
+        return {tuple(map(_load_value, by, row)): _summary(row[len(by) :]) for row in rows}
+
+    def summarize_together(self, questions: Sequence[tuple[Selection, Sequence[Grouping]]]) -> list[Groups]:
+        """Answer several `summarize` questions from one statement, so that all see the same events."""
+        params: list[Any] = []
+        width = max(len(by) for _, by in questions)
+        sql = " UNION ALL ".join(
+            f"SELECT {number}, {self._grouped(*question, params, width)}"
+            for number, question in enumerate(questions)
+        )
+        answers: list[Groups] = [{} for _ in questions]
+        for number, *row in self._database.rows(sql, params):
+            answers[number][tuple(map(_load_value, questions[number][1], row))] = _summary(row[width:])
+        return answers
 
     def has_label(self, name: str) -> bool:
         """Say whether any event carries a label. It stops at the first that does."""

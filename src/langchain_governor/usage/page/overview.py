@@ -9,7 +9,9 @@ from datetime import datetime, timedelta
 from typing import NamedTuple, TypeVar
 
 from langchain_governor.models.summary import UsageSummary, total
-from langchain_governor.stores.event_source import EventSource, Path, Selection
+from langchain_governor.stores.event_log import EventLog
+from langchain_governor.stores.event_queries import EventQueries
+from langchain_governor.stores.event_source import EventSource, Grouping, Groups, Path, Selection
 from langchain_governor.usage.breakdown import Breakdown
 from langchain_governor.usage.tree import Leaf, RunTree, grow
 
@@ -21,6 +23,7 @@ LATENCY_SAMPLE = 10_000
 _MOST_BARS = 100
 _STEPS = [timedelta(minutes=minutes) for minutes in (1, 5, 15, 60)]
 _FEW_VALUED = ("model", "agent", "purpose")
+_RUN_PARTS: list[Grouping] = ["run", Path.PATH, "model", "user"]
 
 
 class Latency(NamedTuple):
@@ -92,9 +95,12 @@ def _latencies(source: EventSource, selection: Selection, models: Breakdown) -> 
     return found
 
 
-def _dearest_runs(source: EventSource, selection: Selection) -> list[Run]:
+def _dearest_runs(source: EventSource, selection: Selection) -> tuple[Selection, Groups]:
     chosen = replace(selection, labels={**selection.labels, "run": source.dearest_runs(selection, RUNS)})
-    groups = source.summarize(chosen, ["run", Path.PATH, "model", "user"])
+    return chosen, source.summarize(chosen, _RUN_PARTS)
+
+
+def _trees(groups: Groups) -> list[Run]:
     leaves: defaultdict[str, list[Leaf]] = defaultdict(list)
     for (run, path, model), summary in _fold((key[:3], summary) for key, summary in groups.items()).items():
         leaves[run].append((path, model, summary))
@@ -105,22 +111,42 @@ def _dearest_runs(source: EventSource, selection: Selection) -> list[Run]:
     return sorted(runs, key=lambda run: (-run.tree.total.cost_usd, run.tree.name))
 
 
+def _by_label(cube: Groups, label: str) -> Breakdown:
+    place = 1 + _FEW_VALUED.index(label)
+    return Breakdown([label], _fold(((key[place],), summary) for key, summary in cube.items()))
+
+
+def _at_one_moment(source: EventSource, questions: list[tuple[Selection, list[Grouping]]]) -> list[Groups]:
+    if isinstance(source, EventQueries):
+        return source.summarize_together(questions)
+    copy = EventLog()
+    for event in source.events(Selection()):
+        copy.add(event)
+    return [copy.summarize(*question) for question in questions]
+
+
 def survey(source: EventSource, selection: Selection) -> Overview | None:
     """Gather the page's figures, or return `None` if no event is selected."""
     span = source.span(selection)
     if span is None:
         return None
     step = _step(span[1] - span[0])
+    sides: list[Grouping] = [step, *_FEW_VALUED]
     # A database works outside the interpreter's lock, so its long queries can run side by side.
     with ThreadPoolExecutor(2) as pool:
-        users = pool.submit(source.summarize, selection, ["user"])
-        runs = pool.submit(_dearest_runs, source, selection)
-        cube = source.summarize(selection, [step, *_FEW_VALUED])
-        by = {
-            label: Breakdown([label], _fold(((key[place],), summary) for key, summary in cube.items()))
-            for place, label in enumerate(_FEW_VALUED, start=1)
-        }
-        latencies = _latencies(source, selection, by["model"])
-        by["user"] = Breakdown(["user"], users.result())
+        finding_users = pool.submit(source.summarize, selection, ["user"])
+        finding_runs = pool.submit(_dearest_runs, source, selection)
+        cube = source.summarize(selection, sides)
+        latencies = _latencies(source, selection, _by_label(cube, "model"))
+        users, (chosen, runs) = finding_users.result(), finding_runs.result()
+    whole, part = total(cube.values()), total(runs.values())
+    if total(users.values()) != whole or part.calls > whole.calls or part.cost_usd > whole.cost_usd:
+        # Calls settled between the queries. Asking all at once is slower, and always adds up.
+        cube, users, runs = _at_one_moment(
+            source, [(selection, sides), (selection, ["user"]), (chosen, _RUN_PARTS)]
+        )
+    if not cube:
+        return None
+    by = {label: _by_label(cube, label) for label in _FEW_VALUED} | {"user": Breakdown(["user"], users)}
     spend = _fold(((key[0], key[1]), summary) for key, summary in cube.items())
-    return Overview(*span, step, spend, by["model"].total, by, latencies, runs.result()) if cube else None
+    return Overview(*span, step, spend, by["model"].total, by, latencies, _trees(runs))
