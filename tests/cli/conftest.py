@@ -19,7 +19,7 @@ def cli(capsys, monkeypatch, tmp_path):
     monkeypatch.delenv("LANGCHAIN_GOVERNOR_STORE", raising=False)
 
     def run(*arguments, typed=""):
-        monkeypatch.setattr("sys.stdin", io.StringIO(typed))
+        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(typed.encode())))
         return Result(main([str(argument) for argument in arguments]), *capsys.readouterr())
 
     return run

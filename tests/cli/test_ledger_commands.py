@@ -131,9 +131,11 @@ def test_export_takes_its_format_from_the_files_name(cli, sql_url, tmp_path):
     assert (
         cli("export", "--store", sql_url, "-o", "a.jsonl")
         == cli("export", "--store", sql_url, "-o", "a.csv")
+        == cli("export", "--store", sql_url, "-o", "a.JSON")
         == (0, "", "")
     )
     assert json.loads((tmp_path / "a.jsonl").read_text(encoding="utf-8"))["labels"]["org"] == "é"
+    assert (tmp_path / "a.JSON").read_bytes() == (tmp_path / "a.jsonl").read_bytes()
     assert csv_rows((tmp_path / "a.csv").read_text(encoding="utf-8"))[0]["org"] == "é"
 
 
@@ -207,7 +209,8 @@ def test_reading_leaves_a_file_as_it_was(cli, tmp_path):
     before = file.read_bytes()
     for command in (["report"], ["report", "--html", "out"], ["export"], ["status"]):
         assert cli(*command, "--store", "usage.db").status == 0
-    assert "would be overwritten" in cli("export", "--store", "usage.db", "-o", "usage.db").err
+    for name in ("usage.db", "usage.db-wal", "usage.db-shm"):
+        assert "would be overwritten" in cli("export", "--store", "usage.db", "-o", name).err
     assert file.read_bytes() == before
 
 

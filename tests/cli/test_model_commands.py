@@ -1,4 +1,5 @@
 import json
+import os
 from decimal import Decimal
 
 from langchain_governor import LLM, ChatModelProfile
@@ -89,3 +90,27 @@ def test_count_uses_a_files_profiles_and_prices_and_guesses_neither(cli, provide
         Decimal("0.000002") * row["input_tokens"],
     )
     assert cli("count", "--model", "ollama:unheard-of", "a.txt").out.split()[-3:] == ["unknown"] * 3
+
+
+def test_count_reads_standard_input_and_pipes_as_it_does_files(cli, tmp_path):
+    text = "A few words to count. " * 20
+    (tmp_path / "a.txt").write_text(text)
+    reading, writing = os.pipe()
+    with open(writing, "w") as pipe:
+        pipe.write(text)
+
+    def figures(*files):
+        result = cli("count", "--model", "gpt-5.4-mini", *files, typed=text)
+        return [line.split()[1:] for line in result.out.splitlines()[1:]]
+
+    with open(reading):
+        assert figures("-", f"/dev/fd/{reading}") == figures("a.txt", "a.txt") != []
+
+
+def test_count_suggests_the_profile_that_was_meant(cli, tmp_path):
+    (tmp_path / "g.toml").write_text(CONFIG.format(url="http://localhost/v1"))
+    assert "'ready'" in cli("count", "--model", "raedy", "--config", "g.toml", "g.toml").err
+
+
+def test_models_takes_its_words_unquoted(cli):
+    assert cli("models", "anthropic", "sonnet") == cli("models", "anthropic sonnet")

@@ -37,6 +37,8 @@ from langchain_governor.models.money import dollars
 if TYPE_CHECKING:
     from langchain_governor.limits.verdict import LimitStatus
 
+_JSON_ENDINGS = (".jsonl", ".ndjson", ".json")
+
 
 class ExportFormat(StrEnum):
     """How events are written."""
@@ -53,14 +55,14 @@ def export(
     until: Until = None,
     format: Annotated[
         ExportFormat | None,
-        Option(metavar="FORMAT", help="csv or jsonl. By default csv, unless --output ends in .jsonl."),
+        Option(metavar="FORMAT", help="csv or jsonl. By default csv, unless --output names a JSON file."),
     ] = None,
     output: Annotated[
         Path | None, Option("--output", "-o", metavar="FILE", help="Write here, not to standard output.")
     ] = None,
 ) -> None:
     """Write every event, oldest first."""
-    as_csv = format is ExportFormat.csv if format else not (output and output.suffix == ".jsonl")
+    as_csv = format is ExportFormat.csv if format else not (output and output.suffix.lower() in _JSON_ENDINGS)
     with open_store(store, config) as usage:
         filters = filters_of(usage, where, since, until)
         totals = usage.summary(**filters)  # Before the file is opened, so that a mistake leaves it alone.

@@ -1,6 +1,7 @@
 """`check`, `models` and `count`: the commands that need no store."""
 
 import re
+import sys
 import time
 from decimal import Decimal
 from pathlib import Path
@@ -10,7 +11,7 @@ from typer import Argument, Exit, Option
 
 from langchain_governor.cli.options import Format, Formatted
 from langchain_governor.cli.output import say, write_rows, write_table
-from langchain_governor.errors import UnknownKeyError
+from langchain_governor.errors import ConfigurationError, UnknownKeyError, suggest
 from langchain_governor.models.money import dollars, places_of
 
 _UNKNOWN = "unknown"
@@ -28,10 +29,8 @@ def check(
     from langchain_governor.config.load import load_config
 
     config = load_config(file)
-    from langchain_governor.engine.config_check import (
-        Gap,
-        find_gaps,
-    )  # LangChain loads only for a valid file.
+    # LangChain loads only for a valid file.
+    from langchain_governor.engine.config_check import Gap, find_gaps
 
     gaps = find_gaps(config)
     if format is not Format.table:
@@ -48,7 +47,9 @@ def _loose(text: str) -> str:
 
 
 def models(
-    filter: Annotated[str, Argument(metavar="FILTER", help="Words that the model's id must contain.")] = "",
+    filter: Annotated[
+        list[str] | None, Argument(metavar="FILTER", help="Words that the model's id must contain.")
+    ] = None,
     format: Formatted = Format.table,
 ) -> None:
     """List the catalog's prices and windows, cheapest first.
@@ -57,12 +58,13 @@ def models(
     """
     from langchain_governor.models.catalog import listing
 
-    words = _loose(filter).split()
+    wanted = " ".join(filter or ())
+    words = _loose(wanted).split()
     found = [
         m for m in listing(time.time()) if all(word in _loose(f"{m.provider}:{m.name}") for word in words)
     ]
     if not found:
-        raise UnknownKeyError(f"No model in the catalog matches {filter!r}. Try a shorter filter.")
+        raise UnknownKeyError(f"No model in the catalog matches {wanted!r}. Try a shorter filter.")
     found.sort(key=lambda model: (model.input, model.output, model.provider, model.name))
     rows = [(f"{m.provider}:{m.name}", m.input, m.output, m.cache_read, m.context_window) for m in found]
     if format is Format.table:
@@ -93,8 +95,19 @@ def _write_counts(rows: list[dict[str, Any]]) -> None:
     write_table([["File", "Counted by", "Tokens", "Window", "Used", "Input cost"], *cells], left=2)
 
 
+def _rereadable(file: str, copy: Path) -> str | Path:
+    """Return a file's path. Standard input and pipes, which can be read only once, are copied first."""
+    if file != "-" and not Path(file).is_fifo():
+        return file
+    copy.write_bytes(sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes())
+    return copy
+
+
 def count(
-    files: Annotated[list[str], Argument(metavar="FILE", help="Text files, images, PDFs, audio or video.")],
+    files: Annotated[
+        list[str],
+        Argument(metavar="FILE", help="Text files, images, PDFs, audio or video. - is standard input."),
+    ],
     model: Annotated[str, Option(metavar="ID", help="provider:name, or with --config a profile's key.")],
     config: Annotated[
         Path | None, Option(metavar="FILE", help="Use this file's profiles and prices.")
@@ -105,6 +118,8 @@ def count(
 
     Each file is measured as a request of its own. With several, the table ends with all of them as one.
     """
+    from tempfile import TemporaryDirectory
+
     from langchain_governor._upstream.providers import profile_target, profile_window
     from langchain_governor.config.file import ConfigFile
     from langchain_governor.config.load import load_config
@@ -114,10 +129,17 @@ def count(
     from langchain_governor.models.tokens import TokenUsage
 
     settings = load_config(config) if config else ConfigFile()
-    profile = settings.profiles.get(model) or ChatModelProfile(model=model)
+    try:
+        profile = settings.profiles.get(model) or ChatModelProfile(model=model)
+    except ConfigurationError:
+        if not settings.profiles:
+            raise
+        raise UnknownKeyError(
+            f"{model!r} is no provider:name or profile in {config}. {suggest(model, settings.profiles)}"
+        ) from None
     target, window, prices = profile_target(profile), profile_window(profile), PriceBook(settings.prices)
 
-    def measure(name: str, paths: list[str]) -> dict[str, Any]:
+    def measure(name: str, paths: list[str | Path]) -> dict[str, Any]:
         request = snapshot(target, window, files=paths)
         usage = TokenUsage(input_tokens=request.estimated_input_tokens, output_tokens=0)
         return {
@@ -130,8 +152,12 @@ def count(
             "cost_usd": prices.charge(target, None, usage, time.time()).cost_usd,
         }
 
-    rows = [measure(file, [file]) for file in files]
+    with TemporaryDirectory() as folder:
+        paths = [_rereadable(file, Path(folder, f"input-{number}")) for number, file in enumerate(files)]
+        rows = [measure(file, [path]) for file, path in zip(files, paths, strict=True)]
+        if format is Format.table and len(files) > 1:
+            rows.append(measure("Together", paths))
     if format is Format.table:
-        _write_counts([*rows, measure("Together", files)] if len(files) > 1 else rows)
+        _write_counts(rows)
     else:
         write_rows(format, list(rows[0]), rows)

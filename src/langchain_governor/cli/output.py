@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -97,11 +98,12 @@ def destination(path: Path | None) -> Iterator[TextIO]:
     if path is None or str(path) == "-":
         yield sys.stdout
         return
-    if path.is_file():
-        with path.open("rb") as existing:
+    # SQLite keeps the newest charges beside the database, in files that tab completion offers.
+    if (database := Path(re.sub(r"-(wal|shm|journal)\Z", "", str(path)))).is_file():
+        with database.open("rb") as existing:
             if existing.read(16) == b"SQLite format 3\0":
                 raise ConfigurationError(
-                    f"{path} is a database, and would be overwritten. Name another file."
+                    f"{path} is a database's file, and would be overwritten. Name another."
                 )
     with path.open("w", encoding="utf-8", newline="") as stream:
         yield stream
