@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import threading
+import uuid
 import warnings
 from decimal import Decimal
 
@@ -12,8 +13,9 @@ from langchain.agents import create_agent
 from langchain.agents.middleware import SummarizationMiddleware
 from langchain_core.caches import InMemoryCache
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.language_models import FakeListLLM
-from langchain_core.messages import HumanMessage
+from langchain_core.language_models import BaseChatModel, FakeListLLM
+from langchain_core.messages import AIMessage, HumanMessage
+from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
@@ -276,6 +278,37 @@ def test_a_later_handler_that_raises_frees_the_hold(provider, mode, through):
             mode.invoke(provider.model(), "Hi", by_callback(recorder, Veto()))
     assert caught.value.__traceback__  # Which keeps the call's frames alive.
     assert (held(recorder), recorder.events(), provider.requests) == (0, [], [])
+
+
+def test_calls_that_share_a_run_id_are_each_counted(provider, mode, recorder):
+    provider.script(Reply("OK", gate=threading.Barrier(3)))
+    config = by_callback(recorder, UsageCallbackHandler(recorder)) | {"run_id": uuid.uuid4()}
+    mode.together(provider.model(), [("Hi", config)] * 3)
+    assert (recorder.summary().calls, recorder.summary().cost_usd, held(recorder)) == (3, provider.bill, 0)
+
+
+@pytest.mark.parametrize("pays_too", [False, True])
+def test_a_model_that_wraps_another_is_counted_once(provider, mode, pays_too):
+    class Wrapper(BaseChatModel):
+        @property
+        def _llm_type(self):
+            return "wrapper"
+
+        def _generate(self, messages, stop=None, run_manager=None, **kwargs):
+            reply = provider.model().invoke(messages)
+            if pays_too:
+                reply = AIMessage(
+                    "Own.", usage_metadata={"input_tokens": 99, "output_tokens": 1, "total_tokens": 100}
+                )
+            return ChatResult(generations=[ChatGeneration(message=reply)])
+
+    recorder = recorder_with(Budget(tokens=20_000, timeout=1))
+    mode.invoke(agent_with(Wrapper(), recorder, []), ASK)
+    assert {event.model for event in recorder.events()} == {"gpt-5.4-mini", *["wrapper"] * pays_too}
+    assert (recorder.status()[0].spent, held(recorder)) == (
+        provider.requests[0].input_tokens + 1 + 100 * pays_too,
+        0,
+    )
 
 
 def test_a_text_completion_model_is_counted(mode):

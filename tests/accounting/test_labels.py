@@ -106,6 +106,14 @@ def test_concurrent_runs_never_mix_even_with_one_run_control(mode):
     assert [row.calls for row in recorder.breakdown("user", "run").values()] == [3] * 50
 
 
+def test_a_thread_budget_binds_outside_a_graph(mode):
+    config = {**THREAD, "callbacks": [UsageCallbackHandler(recorder_with(Budget(calls=2, per="thread")))]}
+    mode.invoke(ScriptedChatModel(), "Hi", config)
+    mode.invoke(ScriptedChatModel() | StrOutputParser(), "Hi", config)
+    with pytest.raises(BudgetExceededError):
+        mode.stream(ScriptedChatModel(), "Hi", config)
+
+
 def test_a_chain_is_one_run_however_it_nests(mode):
     recorder = recorder_with()
     step = ScriptedChatModel() | StrOutputParser()

@@ -50,9 +50,9 @@ def caller_config() -> Config | None:
 
 
 def call_config(metadata: Mapping[str, Any]) -> Config | None:
-    """Return the config of the graph task that makes a call with this metadata, else the current one."""
+    """Return the config of the graph task or the caller that makes a call with this metadata."""
     config, task = current_config(), metadata.get("langgraph_checkpoint_ns")
-    if task is None or (config and config.get("metadata", {}).get("langgraph_checkpoint_ns") == task):
+    if config and (task is None or config.get("metadata", {}).get("langgraph_checkpoint_ns") == task):
         return config
     return caller_config() or config
 

@@ -177,6 +177,8 @@ def streams_with_usage(shape: Shape, params: Params, fields: Params) -> bool:
         own_tools = any(tool.get("type", "custom") != "custom" for tool in params.get("tools") or ())
         return not own_tools and fields.get("stream_usage", True) is True
     if kind in ("openai-chat", "xai-chat"):
+        if isinstance(params.get("response_format"), type):  # A reply that fails to parse would lose it.
+            return False
         return shape.target.responses_api or fields.get("stream_usage") is True
     return kind == "chat-google-generative-ai"
 

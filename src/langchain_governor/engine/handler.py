@@ -1,5 +1,6 @@
 """The callbacks that feed the meter. Every model call comes through them."""
 
+import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 from uuid import UUID
@@ -22,7 +23,7 @@ from langchain_governor._upstream.usage import Reading, read_decision
 from langchain_governor.engine.exits import admit
 from langchain_governor.engine.frames import Frame, frame_of
 from langchain_governor.engine.labels import Place, own_metadata, place_of
-from langchain_governor.engine.meter import Call, open_calls
+from langchain_governor.engine.meter import Call, open_call, open_calls
 from langchain_governor.engine.offer import offers
 from langchain_governor.usage.hold import Hold
 from langchain_governor.usage.ledger import Ledger
@@ -62,8 +63,10 @@ class MeterHandler(EnforcingHandler):
         batch_size: int = 1,
         **_: Any,
     ) -> None:
-        call = open_calls.get(run_id.int)
+        call = open_call(run_id)
         params, fields = invocation_params or EMPTY, (serialized or EMPTY).get("kwargs") or EMPTY
+        if call and call.params is not params:  # Another call, which was given the same run id.
+            call = None
         siblings = _siblings(metadata, call) if batch_size > 1 else []
         try:
             if call is None:
@@ -79,6 +82,8 @@ class MeterHandler(EnforcingHandler):
                     call.batch = metadata if batch_size > 1 else None
                 if io.is_async:
                     call.follow_task()
+                if wrapper := call.wrapper():
+                    await wrapper.make_way(call, io)
             for ledger in self._ledgers(call.place.frame):
                 if ledger not in call.tabs:
                     call.admitted(ledger, await _hold(call, ledger, not siblings, io))
@@ -89,8 +94,8 @@ class MeterHandler(EnforcingHandler):
                 await unsent.withdraw(io)
             raise
         if call.allowance and batch_size == 1 and streams_with_usage(call.shape, params, fields):
-            key = run_id.int
-            stream_wanted.set(lambda: key in open_calls)  # So that it can be cut off.
+            wanting = weakref.ref(call)  # So that it can be cut off. The variable outlives the call.
+            stream_wanted.set(lambda: (alive := wanting()) is not None and alive.is_open())
 
     @both_modes
     async def on_chat_model_start(
@@ -108,18 +113,18 @@ class MeterHandler(EnforcingHandler):
 
     def on_llm_new_token(self, token: Any, *, run_id: UUID, chunk: Any = None, **_: Any) -> None:
         """Note a streamed chunk."""
-        if call := open_calls.get(run_id.int):
+        if call := open_call(run_id):
             call.on_chunk(chunk if type(chunk) is ChatGenerationChunk else text_chunk(str(token)))
 
     def on_stream_event(self, event: Any, *, run_id: UUID, **_: Any) -> None:
         """Note an event of a v3 stream."""
-        if call := open_calls.get(run_id.int):
+        if call := open_call(run_id):
             call.on_event(event)
 
     @both_modes
     async def on_llm_end(self, io: IO, response: LLMResult, *, run_id: UUID, **_: Any) -> None:
         """Settle a call."""
-        if call := open_calls.get(run_id.int):
+        if call := open_call(run_id):
             await call.end(io, response)
 
     @both_modes
@@ -127,7 +132,7 @@ class MeterHandler(EnforcingHandler):
         self, io: IO, error: BaseException, *, run_id: UUID, response: LLMResult | None = None, **_: Any
     ) -> None:
         """Settle a call that failed or was cancelled."""
-        if (call := open_calls.get(run_id.int)) is None:
+        if (call := open_call(run_id)) is None:
             return
         # A sync `generate` sends its prompts in order. When one fails, it tells nobody about the others.
         batch = [] if io.is_async else _siblings(call.batch, None)
@@ -150,13 +155,13 @@ class MeterHandler(EnforcingHandler):
     @both_modes
     async def on_chain_end(self, io: IO, outputs: Any, *, run_id: UUID, **_: Any) -> None:
         """Settle a decision model's call."""
-        if call := open_calls.get(run_id.int):
+        if call := open_call(run_id):
             await call.end(io, read_decision(outputs))
 
     @both_modes
     async def on_chain_error(self, io: IO, error: BaseException, *, run_id: UUID, **_: Any) -> None:
         """Settle a decision model's call that failed."""
-        if call := open_calls.get(run_id.int):
+        if call := open_call(run_id):
             await call.end(io, None, error)
 
 
@@ -168,7 +173,7 @@ async def _hold(call: Call, ledger: Ledger, can_wait: bool, io: IO) -> Hold:
 
 
 def _vetoed(run_id: UUID) -> None:
-    if call := open_calls.get(run_id.int):
+    if call := open_call(run_id):
         for unsent in (call, *_siblings(call.batch, call)):
             unsent.abandon(None)
 

@@ -133,8 +133,10 @@ def labels_at(place: Place, ledger: Ledger, model: str | None = None) -> dict[st
         labels.update(frame.labels)
         if node := metadata.get("langgraph_node"):
             labels["node"] = node
-    elif (thread := metadata.get("thread_id")) is not None:
-        labels["thread"] = label_text("thread", thread)
+    else:
+        configurable = (place.config or {}).get("configurable") or {}
+        if (thread := configurable.get("thread_id", metadata.get("thread_id"))) is not None:
+            labels["thread"] = label_text("thread", thread)
     labels.update(scope.get().labels)
     if frame and (user := frame.root.invocation.user) is not None:
         labels["user"] = label_text("user", user)

@@ -5,10 +5,11 @@ import logging
 import time
 import weakref
 from collections.abc import Sequence
+from contextvars import ContextVar
 from functools import partial
 from itertools import zip_longest
 from typing import NamedTuple
-from uuid import UUID
+from uuid import UUID, uuid4
 
 from langchain_core.messages import BaseMessage
 from langchain_core.outputs import ChatGenerationChunk, LLMResult
@@ -45,9 +46,19 @@ logger = logging.getLogger("langchain_governor")
 
 # By LangChain's run id. Every handler of ours on a call finds it here, so it is one event for each ledger.
 open_calls: dict[int, "Call"] = {}
+# A run id, and the key that stands for it here because a caller gave that id to several calls at once.
+_alias: ContextVar[tuple[int, int]] = ContextVar("governor_alias", default=(-1, -1))
+# The key of the outermost call that was started in this context.
+_outermost: ContextVar[int] = ContextVar("governor_outermost", default=-1)
 
 # A stream is cut off a little early, since its tokens are only estimated.
 _CUT_MARGIN = 1.1
+
+
+def open_call(run_id: UUID) -> "Call | None":
+    """Return the call that an event is about, unless it has ended."""
+    key, (shared, alias) = run_id.int, _alias.get()
+    return open_calls.get(alias if key == shared else key)
 
 
 class Tab(NamedTuple):
@@ -84,6 +95,7 @@ class Call:
     first_chunk: float | None = None
     _events: EventText | None = None
     _task: "asyncio.Task[object] | None" = None
+    _inner: tuple["Call", ...] = ()
     _written = 0
     _uncounted = ""
     cut_off = False
@@ -95,10 +107,34 @@ class Call:
         self.place, self.shape, self.messages, self.params = place, shape, messages, params
         self.tabs: dict[Ledger, Tab] = {}
         self.chunks: list[ChatGenerationChunk] = []
-        self._key = run_id.int
+        self._key = key = run_id.int
+        if _alias.get()[0] == key or open_calls.setdefault(key, self) is not self:
+            self._key = uuid4().int
+            open_calls[self._key] = self
+            _alias.set((key, self._key))
         # LangChain sends no end event for some calls. It does let go of their run id.
         self._dropped = weakref.ref(run_id, partial(_dropped, self._key))
-        open_calls[self._key] = self
+
+    def wrapper(self) -> "Call | None":
+        """Return the call whose model makes this one: it began in this context and has delivered nothing."""
+        outer = open_calls.get(_outermost.get())
+        if outer and not outer.chunks and (self.batch is None or outer.batch is not self.batch):
+            return outer
+        _outermost.set(self._key)
+        return None
+
+    async def make_way(self, inner: "Call", io: IO) -> None:
+        """Give up the holds, which a call that this one's model makes would otherwise wait for."""
+        self._inner += (inner,)
+        for ledger, tab in self.tabs.items():
+            await ledger.release(tab.hold, io)
+
+    def _passed_on(self, ledger: Ledger, reading: Reading | None) -> bool:
+        """Return whether this call only reports what inner calls have been charged for on a ledger."""
+        inner = [call.reading for call in self._inner if ledger in call.tabs]
+        counts = [each.usage.input_tokens for each in inner if each and each.usage]
+        own = reading.usage if reading else None
+        return bool(inner) and (own is None or own.input_tokens in (*counts, sum(counts)))
 
     def count(self) -> RequestCount:
         """Return the local count of the request."""
@@ -134,7 +170,6 @@ class Call:
             self.allowance = hold
         self.began, self.clock = time.time(), time.perf_counter()
 
-    @property
     def is_open(self) -> bool:
         """Whether the call has neither ended nor been withdrawn."""
         return open_calls.get(self._key) is self
@@ -143,7 +178,7 @@ class Call:
         if self._task:
             self._task.remove_done_callback(self._task_done)
             self._task = None
-        return self.is_open and open_calls.pop(self._key, None) is self
+        return self.is_open() and open_calls.pop(self._key, None) is self
 
     def follow_task(self) -> None:
         """Settle the call if the running task is cancelled, which older LangChain does not report."""
@@ -206,8 +241,11 @@ class Call:
                 "The usage of a call to %s could not be read. It is charged its hold.", self.shape.target
             )
             events = [event_of_hold(self, tab.hold) for tab in self.tabs.values()]
+        if self._inner and all(self._passed_on(ledger, self.reading) for ledger in self.tabs):
+            return
         for (ledger, tab), event in zip(self.tabs.items(), events, strict=True):
-            await ledger.settle(tab.hold, event, io)
+            if not (self._inner and self._passed_on(ledger, self.reading)):
+                await ledger.settle(tab.hold, event, io)
         self.place.tell(events[0])
         if error is None and self.reading and self.reading.usage is None and not self.reading.cached:
             warn_no_usage(self)

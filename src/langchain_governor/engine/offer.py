@@ -128,11 +128,11 @@ class Offer:
         call = self._calls[-1]
         if not (call.reading and call.reading.truncated and call.shape.cap == self._cap):
             return False
-        call.reading = None
         is_share = self._lowered.lowered == "share" or self._cap < self._lowered.output_cap
         if self._cut_at or call.chunks or not is_share:
             stop(await self._after_charge(self._lowered), self.place, self._cap)
         self._cut_at, self._cap = self._cap, None
+        self._calls.clear()
         return True
 
     async def _after_charge(self, hold: Hold) -> Refusal:
@@ -158,7 +158,7 @@ class Offer:
         io = self._io
         await self._release(io)
         for call in self._calls:
-            if call.is_open:
+            if call.is_open():
                 never_sent = not call.chunks and (error is None or isinstance(error, Exception))
                 await (call.withdraw(io) if never_sent else call.end(io, None, error or GeneratorExit()))
 
