@@ -4,7 +4,8 @@ from decimal import Decimal
 
 import pytest
 from langchain_core.caches import InMemoryCache
-from langchain_core.messages import HumanMessage
+from langchain_core.language_models import FakeMessagesListChatModel
+from langchain_core.messages import AIMessage, HumanMessage
 from pydantic import BaseModel
 
 from langchain_governor import Price, UsageCallbackHandler, UsageRecorder
@@ -178,6 +179,23 @@ def test_a_gateways_own_cost_wins(call, stated, cost, prices):
     event = call("openai", chat(usage | stated, model="vendor/some-model"), prices=prices, model="some-model")
     assert (event.cost_usd, event.cost_source) == (Decimal(cost), "provider")
     assert (event.input_tokens, event.cache_read_tokens, event.cache_write_tokens) == (1000, 900, 100)
+
+
+@pytest.mark.parametrize(
+    ("stated", "upstream", "cost"),
+    [(0.2, None, "0.2"), (0.2, 0.2, "0.2"), (0.01, 0.2, "0.21"), (0, 0.2, "0.2")],
+)
+def test_a_cost_as_chat_openrouter_reports_it_wins(mode, stated, upstream, cost):
+    reply = AIMessage(
+        "Hi",
+        usage_metadata={"input_tokens": 10, "output_tokens": 1, "total_tokens": 11},
+        response_metadata={"cost": stated, "cost_details": {"upstream_inference_cost": upstream}},
+    )
+    recorder = UsageRecorder()
+    model = FakeMessagesListChatModel(responses=[reply], callbacks=[UsageCallbackHandler(recorder)])
+    mode.invoke(model, "Hi")
+    (event,) = recorder.events()
+    assert (event.cost_usd, event.cost_source) == (Decimal(cost), "provider")
 
 
 @pytest.mark.parametrize("cost", [-1, "free", None, True])

@@ -17,7 +17,13 @@ from langchain_core.messages.ai import UsageMetadata
 from langchain_core.outputs import ChatGenerationChunk, LLMResult
 
 from langchain_governor._upstream.usage_blocks import read_blocks
-from langchain_governor._upstream.usage_counts import add_raw_details, from_metadata, from_raw, reconcile
+from langchain_governor._upstream.usage_counts import (
+    add_raw_details,
+    flattened_cost,
+    from_metadata,
+    from_raw,
+    reconcile,
+)
 from langchain_governor.errors import GovernorError
 from langchain_governor.models.catalog import DECISIONS
 from langchain_governor.models.tokens import TokenUsage
@@ -113,6 +119,8 @@ def read_result(result: LLMResult, chunks: Sequence[ChatGenerationChunk] = ()) -
             reading.inflated, hidden_calls = read_blocks(message, reading.served_model or "", usage)
         if raw:
             add_raw_details(raw, reading.served_model, usage)
+        elif "cost" in metadata:
+            usage.reported_usd = flattened_cost(metadata)
         reconcile(usage)
         reading.inflated = reading.inflated or bool(usage.web_searches or usage.side_calls)
         # A stream drops Anthropic's `iterations`, and the input too if only the opening event had it.

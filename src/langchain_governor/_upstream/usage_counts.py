@@ -118,6 +118,16 @@ def reconcile(usage: TokenUsage) -> None:
             usage.cache_write_tokens = usage.input_tokens - usage.cache_read_tokens
 
 
+def flattened_cost(metadata: Mapping[str, Any]) -> Decimal | None:
+    """Read the cost that `ChatOpenRouter` puts straight into `response_metadata`.
+
+    It drops `is_byok`. With the user's own key, `cost` is only a fee: a small part of the upstream cost.
+    """
+    cost = _amount(metadata["cost"])
+    upstream = _amount(_part(metadata, "cost_details").get("upstream_inference_cost"))
+    return cost + upstream if cost is not None and upstream and upstream > 2 * cost else cost
+
+
 def _stated_cost(raw: Mapping[str, Any]) -> Decimal | None:
     if "cost_in_usd_ticks" in raw:
         ticks = _amount(raw["cost_in_usd_ticks"])
