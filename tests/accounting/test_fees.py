@@ -105,3 +105,9 @@ def test_embeddings_with_no_price_are_refused_until_they_are_named():
     assert (
         len(MeteredEmbeddings(plain, recorder, model="openai:text-embedding-3-large").embed_query("Hi")) == 4
     )
+
+
+def test_documents_given_as_an_iterator_are_all_embedded(runner):
+    embeddings = MeteredEmbeddings(DeterministicFakeEmbedding(size=4), recorder_with())
+    assert len(embeddings.embed_documents(iter(["tea", "coffee"]))) == 2
+    assert len(runner.run(embeddings.aembed_documents(iter(["tea", "coffee"])))) == 2

@@ -63,6 +63,7 @@ class MeteredEmbeddings(Embeddings):
 
     def embed_documents(self, texts: list[str], **kwargs: Any) -> list[list[float]]:
         """Embed documents, as one event."""
+        texts = list(texts)  # Counting would use an iterator up.
         embed = as_async(partial(self.embeddings.embed_documents, texts, **kwargs))
         return drive(self._metered(texts, embed, BLOCKING))
 
@@ -74,6 +75,7 @@ class MeteredEmbeddings(Embeddings):
 
     async def aembed_documents(self, texts: list[str], **kwargs: Any) -> list[list[float]]:
         """Embed documents, as one event."""
+        texts = list(texts)
         return await self._metered(texts, partial(self.embeddings.aembed_documents, texts, **kwargs), ASYNC)
 
     async def aembed_query(self, text: str, **kwargs: Any) -> list[float]:
