@@ -15,12 +15,14 @@ from langgraph.store.memory import InMemoryStore
 from pydantic import BaseModel
 
 from langchain_governor import (
+    AccountingMiddleware,
     Budget,
     ConfigurationError,
     ContextBudget,
     ContextLimitError,
     PromptPolicy,
     ToolPolicy,
+    UsageRecorder,
 )
 from tests.deep.kit import by_role, playing, registry_of, role_of
 from tests.policies.kit import GO, noting_tools, results, task
@@ -297,3 +299,12 @@ for build in (export, lambda: g.create_profile_agent(deep, registry)):
 def test_everything_else_runs_without_deep_agents():
     done = subprocess.run([sys.executable, "-c", WITHOUT_DEEP_AGENTS], capture_output=True, text=True)
     assert done.stdout.count("langchain-governor[deepagents]") == 2, done.stderr
+
+
+def test_a_second_accounting_middleware_needs_a_name(provider):
+    registry, second = registry_of(), UsageRecorder()
+    with pytest.raises(ConfigurationError, match="name="):
+        registry.augment("default", middleware=[AccountingMiddleware(second)]).to_create_agent_kwargs()
+    binding = registry.augment("default", middleware=[AccountingMiddleware(second, name="audit")])
+    create_agent(**binding.to_create_agent_kwargs()).invoke(GO)
+    assert [event.runtime_uuid for event in second.events()] == [binding.runtime_uuid]

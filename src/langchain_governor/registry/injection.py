@@ -45,7 +45,7 @@ class AgentInjection:
         cost_labels: Labels for every call beneath the agent.
         on_limit: What the guard does with a request that is too large.
         exit_behavior: What a refusal does to the run.
-        max_grant: The most that one resume may grant, with `exit_behavior="interrupt"`.
+        max_grant: The most that resumes may add to a budget's window, with `exit_behavior="interrupt"`.
         tool_prices: USD for each call of a tool, by name.
         middleware: Your own. They run inside the router and the policies, and outside the guard.
         response_format: Passed to the harness.
@@ -105,6 +105,11 @@ class AgentInjection:
 
     def __repr__(self) -> str:
         return f"AgentInjection(key={self.key!r}, uuid='{self.uuid}')"
+
+    @property
+    def runtime_uuid(self) -> UUID:
+        """`uuid`, under the name that events give it."""
+        return self.uuid
 
     def to_create_agent_kwargs(self) -> dict[str, Any]:
         """Return the keywords for `langchain.agents.create_agent`."""
@@ -176,6 +181,12 @@ class AgentInjection:
             middleware.append(ToolPolicyMiddleware(rules))
         accounting = AccountingMiddleware(self._registry.recorder, agent=subagent, **self._accounting)
         kwargs["middleware"] = [*middleware, *self._middleware, self._guard, accounting]
+        names = [one.name for one in kwargs["middleware"]]
+        if repeated := next((name for name in names if names.count(name) > 1), None):
+            raise ConfigurationError(
+                f"The agent would have two middleware named {repeated!r}, and augment adds its own routing, "
+                "policies, guard and accounting. Remove yours from middleware=, or give it another name=."
+            )
         return kwargs
 
     def _handed_tools(self) -> list[Tool]:
