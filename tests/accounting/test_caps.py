@@ -27,6 +27,7 @@ from langchain_governor import (
     UsageCallbackHandler,
     UsageRecorder,
 )
+from langchain_governor.testing import ScriptedChatModel
 from tests.accounting.agents import ASK, agent_with, calling, first_tool_once, held, recorder_with
 from tests.support.provider import APIS, Reply, tariff
 
@@ -77,6 +78,21 @@ def test_a_wrapped_model_has_its_cap_lowered_too(provider_env, mode, wrap):
     with pytest.raises(BudgetExceededError):
         mode.invoke(agent_with(wrap(provider_env), recorder), ASK)
     assert Decimal("0.04") < provider_env.bill == recorder.summary().cost_usd <= Decimal("0.05")
+
+
+@pytest.mark.parametrize("after", [[], [Rewrite(system_message=SystemMessage("Be brief."))]])
+def test_a_cap_that_a_model_does_not_declare_is_never_raised(mode, after):
+    class Quiet(ScriptedChatModel):
+        @property
+        def _identifying_params(self):
+            return {}
+
+        def _get_ls_params(self, **kwargs):
+            return {"ls_provider": "openai", "ls_model_name": "gpt-5.4-mini"}
+
+    model = Quiet(max_tokens=100)
+    mode.invoke(agent_with(model, recorder_with(Budget(usd=1)), after=after), ASK)
+    assert [request.max_tokens for request in model.requests] == [100]
 
 
 def test_a_copy_of_the_middleware_spends_from_the_same_budget(provider):

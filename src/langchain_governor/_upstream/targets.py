@@ -146,14 +146,16 @@ def shape_of(model: object, settings: Params = EMPTY) -> Shape:
             return Shape(Target("unknown", type(model).__name__))
         if chat is not model:
             return shape_of(chat, settings)
-        params, metadata = chat.asdict(), {**chat._get_ls_params(), **(chat.metadata or {})}
-        shape = shape_of_call(params, metadata, vars(chat), metadata.get("ls_max_tokens"))
+        params = chat.asdict()
+        metadata: dict[str, Any] = {**chat._get_ls_params(), **(chat.metadata or {})}
+        metadata.setdefault("ls_max_tokens", vars(chat).get("max_tokens"))  # Not every class declares it.
+        shape = shape_of_call(params, metadata, vars(chat), metadata["ls_max_tokens"])
         if known is None:
             weakref.finalize(model, _described.pop, id(model), None).atexit = False
         known = _described[id(model)] = _Described(dict(vars(chat)), params, metadata, shape)
     if not settings:
         return known.shape
-    declared = known.metadata.get("ls_max_tokens")
+    declared = known.metadata["ls_max_tokens"]
     return shape_of_call({**known.params, **settings}, known.metadata, vars(model), declared)
 
 

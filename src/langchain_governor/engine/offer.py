@@ -276,7 +276,11 @@ class Offer:
     async def claim(self, call: Call, can_wait: bool, io: IO) -> Hold:
         """Return the hold for a call that started while this offer was being sent, but differs from it."""
         target = call.shape.target
-        profile = getattr(self._model, "profile", None) if target[:2] == self._shape.target[:2] else None
+        profile = None
+        if target[:2] == self._shape.target[:2]:  # The model object knows more than a callback is told.
+            profile = getattr(self._model, "profile", None)
+            if call.shape.cap is None and self._owns(call):
+                call.shape = call.shape._replace(cap=shape_of(self._model).cap)
         limits = limits_of(target, call.place.binding, profile)
         demand = await call.demand(self.ledger, can_wait, io, limits)
         held, self._hold = self._hold, None
