@@ -254,3 +254,13 @@ def test_a_grant_never_answers_a_tools_own_question(provider, mode, calls, by_id
         result = mode.invoke(agent, Command(resume={pending.id: answer} if by_id else answer), THREAD)
     assert questions == ["clerk", "manager"]
     assert result["messages"][2].text == "clerk says no, manager says no"
+
+
+def test_a_grant_goes_to_the_recorder_that_asked(provider, mode):
+    provider.script(LOOP)
+    roomy, tight = recorder_with(Budget(calls=9, per="run")), recorder_with(Budget(calls=1, per="run"))
+    after = [AccountingMiddleware(tight, name="tight")]
+    agent = agent_with(provider.model(), roomy, after=after, **stopping("interrupt", max_grant=5))
+    mode.invoke(agent, ASK, THREAD)
+    mode.invoke(agent, Command(resume={"grant": 2}), THREAD)
+    assert len(provider.requests) == 3

@@ -79,9 +79,8 @@ def _is_ours(payload: object) -> bool:
 
 
 def _pause(place: Place, frame: Frame, payload: dict[str, Any]) -> NoReturn:
-    asked = _asked(place, frame)
-    answers_its_own = asked and not any(map(_is_ours, asked))
-    pause(place.config, payload, frame.root.invocation.resume_values() if answers_its_own else ())
+    asked, fresh = _asked(place, frame), frame.root.invocation.resume_values()
+    pause(place.config, payload, fresh if asked and not any(map(_is_ours, asked)) else ())
 
 
 def _unanswered(messages: list[BaseMessage]) -> list[ToolCall]:
@@ -156,6 +155,18 @@ def pending_stop(governor: Frame, messages: Sequence[BaseMessage]) -> Stop | Non
     return ending
 
 
+async def _asker(payload: dict[str, Any], ledgers: list[Ledger], demand: Demand, io: IO) -> Ledger | None:
+    """Return the ledger whose limit a payload describes. Two recorders may each have one of that name."""
+    named = [
+        (ledger, status.limit)
+        for ledger in dict.fromkeys(ledgers)
+        for status in await ledger.status(demand.labels, io)
+        if status.name == payload["name"]
+    ]
+    exact = (ledger for ledger, limit in named if limit == Decimal(payload["limit"]))
+    return next(exact, named[0][0] if named else None)
+
+
 async def _resume(
     ledger: Ledger, demand: Demand, place: Place, frame: Frame, policy: Account, io: IO
 ) -> None:
@@ -166,8 +177,7 @@ async def _resume(
     payload = next(filter(_is_ours, _asked(place, frame)), None)
     if payload is None or not loop_of(place.config):
         return
-    applying = {status.name for status in await ledger.status(demand.labels, io)}
-    if payload["name"] not in applying:
+    if await _asker(payload, [ledger, *frame.tool_prices], demand, io) is not ledger:
         return
     frame.answered.add((place.task, ledger))
     answer = take_answer(place.config, fresh)
