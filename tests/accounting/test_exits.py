@@ -177,6 +177,18 @@ def test_each_grant_counts_once_and_all_stay_within_max_grant(provider, mode):
     assert calls == [3, 3, 3, 5, 6, 6]
 
 
+def test_a_resumption_that_leaves_the_user_out_is_still_that_users(provider, mode):
+    provider.script(LOOP)
+    recorder = recorder_with(Budget(calls=1, per="user"))
+    agent = agent_with(provider.model(), recorder, **stopping("interrupt", max_grant=5))
+    mode.invoke(agent, ASK, THREAD | {"metadata": {"user": "u-17"}})
+    for _ in range(2):
+        mode.invoke(agent, Command(resume={"grant": 2}), THREAD)
+    assert {user: row.calls for user, row in recorder.breakdown("user").items()} == {"u-17": 5}
+    mode.invoke(agent, ASK, THREAD)
+    assert recorder.summary(user=None).calls == 1
+
+
 def test_without_max_grant_a_resume_adds_nothing(provider, mode):
     agent = agent_with(provider.model(), recorder_with(Budget(usd=0)), **stopping("interrupt"))
     mode.invoke(agent, ASK, THREAD)

@@ -53,16 +53,18 @@ def test_the_start_channels_version_changes_with_new_input_only(mode, api):
 
 
 def test_a_resumed_task_still_has_its_interrupt_among_the_pending_writes(mode):
-    pending = []
+    pending, saved = [], {}
 
     def work(state):
         _, task_id = task_of(current_config()["metadata"]["langgraph_checkpoint_ns"])
         pending.append(running().pending_interrupts(task_id))
+        saved.update(running().saved_metadata())
         interrupt("Go on?")
 
     graph = graph_of(work, InMemorySaver())
-    for given in (ASK, Command(resume=True)):
-        mode.invoke(graph, given, THREAD)
+    mode.invoke(graph, ASK, THREAD | {"metadata": {"user": "u-17"}})
+    mode.invoke(graph, Command(resume=True), THREAD)
+    assert saved.get("user") == "u-17", "a checkpoint's metadata no longer has the caller's"
     assert pending == [[], ["Go on?"]], "`loop.checkpoint_pending_writes` changed"
 
 

@@ -134,7 +134,7 @@ class Invocation:
             graph.name if graph.name != "LangGraph" else None
         )
         self.is_agent: bool = "jump_to" in loop.specs
-        self.metadata: Mapping[str, Any] = dict(loop.config.get("metadata") or {})
+        self.metadata: dict[str, Any] = dict(loop.config.get("metadata") or {})
         self.thread: str | None = None if thread is None else str(thread)
         self.context: object = runtime.context
         user = runtime.server_info.user if runtime.server_info else None
@@ -180,6 +180,11 @@ class Invocation:
         version = seen.get(_START) or loop.checkpoint["channel_versions"].get(_START)
         digest = hashlib.blake2b(repr((self.thread, version)).encode(), digest_size=16)
         return (id(loop.checkpointer), self.thread), digest.hexdigest()
+
+    def saved_metadata(self) -> dict[str, Any]:
+        """Return the caller's metadata in the checkpoint that was resumed from, until a step has passed."""
+        saved = self._live.checkpoint_metadata
+        return {key: value for key, value in saved.items() if key not in ("source", "step", "parents")}
 
     def on_completion(self, function: Callable[[], None]) -> None:
         """Call `function` when the invocation exits with nothing left to resume."""

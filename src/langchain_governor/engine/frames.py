@@ -126,6 +126,6 @@ def _root_run(invocation: Invocation) -> Run:
         return block.run
     run = join_chain(*invocation.chain_ids())
     if turn := invocation.turn():
-        run = resumable_run(*turn, run)
+        run = resumable_run(*turn, invocation.saved_metadata() | invocation.metadata, run)
         invocation.on_completion(partial(complete, turn[0], run))
     return run

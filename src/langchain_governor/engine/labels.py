@@ -121,7 +121,7 @@ def labels_at(place: Place, ledger: Ledger, model: str | None = None) -> dict[st
     context = frame.invocation.context if frame else None
     labels = {}
     for key in ledger.label_keys:
-        value = metadata.get(key)
+        value = metadata.get(key, place.run.metadata.get(key))
         if context is not None:
             found = context.get(key) if isinstance(context, Mapping) else getattr(context, key, None)
             value = found if isinstance(found, _SCALARS) else value

@@ -4,7 +4,7 @@ import os
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from typing import TYPE_CHECKING
 from uuid import UUID
 from weakref import WeakKeyDictionary
@@ -26,14 +26,16 @@ class Run:
     Attributes:
         id: The `run` label.
         ledgers: The ledgers that may keep a counter for the run.
+        metadata: What a checkpointed run was invoked with. A resumption that leaves a label out keeps it.
         resumable: Whether a checkpoint can bring the run back after this object is gone.
     """
 
-    __slots__ = ("id", "ledgers", "resumable")
+    __slots__ = ("id", "ledgers", "metadata", "resumable")
 
     def __init__(self) -> None:
         self.id = new_id()
         self.ledgers: set[Ledger] = set()
+        self.metadata: Mapping[str, object] = {}
         self.resumable = False
 
     def __del__(self) -> None:
@@ -61,17 +63,18 @@ def join_chain(chain_id: UUID, parent_id: UUID | None) -> Run:
     return _chains.get(chain_id) or _chains.setdefault(chain_id, chain_run(parent_id))
 
 
-def resumable_run(thread: Hashable, run_id: str, enclosing: Run) -> Run:
+def resumable_run(thread: Hashable, run_id: str, metadata: Mapping[str, object], enclosing: Run) -> Run:
     """Return the run of a checkpointed graph. New input on a thread ends the run that was parked there.
 
     The chain around the graph becomes part of this run, unless it has already made a call under its own id.
     """
     with _lock:
         run = Run() if enclosing.resumable or enclosing.ledgers else enclosing
-        run.id, run.resumable = run_id, True
+        run.id, run.metadata, run.resumable = run_id, metadata, True
         parked = _parked.pop(thread, None)
         if parked and parked.id == run_id:
             run.ledgers |= parked.ledgers
+            run.metadata = {**parked.metadata, **metadata}
         elif parked:
             parked.resumable = False
         _parked[thread] = run

@@ -171,6 +171,9 @@ class LLM(Runnable[LanguageModelInput, AIMessage], Routable):
         """What this runtime's calls in this process used and cost."""
         return self._totals.summary()
 
+    def __deepcopy__(self, memo: object) -> Self:
+        return self  # A copy must keep its identity, its totals and its connections.
+
     @property
     def runnable(self) -> BaseChatModel:
         """An instance of the provider's own class, which records and enforces by itself."""
