@@ -32,8 +32,8 @@ CallTool = Callable[[ToolCallRequest], Awaitable[ToolResult]]
 class _Presigned:
     """A method whose bound form carries its signature.
 
-    LangChain's tracing wrapper asks for a plain function's signature on every call. Working it out takes longer
-    than the rest of that wrapper and most of our hooks.
+    LangChain's tracing wrapper asks for a plain function's signature on every call. Working it out takes
+    longer than the rest of that wrapper.
     """
 
     def __init__(self, method: Callable[..., Any]) -> None:
