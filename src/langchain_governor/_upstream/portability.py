@@ -5,6 +5,7 @@ Every function returns the object it was given when nothing has to change, and n
 
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import repeat
 from typing import Any, NamedTuple, TypeVar
 
 from langchain_core.messages import AIMessage, BaseMessage, is_data_content_block
@@ -75,10 +76,10 @@ def portable_tools(tools: list[Any], dialect: Dialect) -> list[Any]:
     """Drop cache markers from tools, unless the model reads them."""
     if dialect.claude:
         return tools
-    for tool in tools:
-        if isinstance(tool, dict) or getattr(tool, "extras", None):
-            return _unless_same(tools, [_unmarked_tool(tool) for tool in tools])
-    return tools
+    # Only a dict, which has no such attribute, or a tool with extras can hold a marker.
+    if not any(map(getattr, tools, repeat("extras"), repeat(True))):
+        return tools
+    return _unless_same(tools, [_unmarked_tool(tool) for tool in tools])
 
 
 def _unmarked_tool(tool: Any) -> Any:

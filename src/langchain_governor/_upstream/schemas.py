@@ -1,8 +1,10 @@
 """Reads tools, tool choices and response formats, as LangChain takes them and as each provider sends them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from operator import attrgetter
 from typing import Any
 
+from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_openai_function
 from pydantic import BaseModel, TypeAdapter
 
@@ -16,6 +18,7 @@ _BUILT_IN = {
     "browser_toolset": 6600,
     "computer_2": 1235,
 }
+_SOURCE = attrgetter("name", "description", "args_schema", "extras", "__class__")
 _FORMAT_KEYS = ("response_format", "output_config", "response_json_schema", "response_schema", "text")
 _SCHEMA_KEYS = ("parameters", "input_schema", "parameters_json_schema", "parametersJsonSchema")
 
@@ -30,12 +33,12 @@ def tool_label(tool: Any) -> object:
     return (fields["name"], id(fields["args_schema"])) if "args_schema" in fields else id(tool)
 
 
-def tool_source(tool: Any) -> object:
-    """Return everything that a tool's declaration is made from, without building its schema."""
-    fields = getattr(tool, "__dict__", {})
-    if "args_schema" not in fields:
-        return tool
-    return [fields["name"], fields["description"], fields["args_schema"] or type(tool), fields.get("extras")]
+def tool_sources(tools: Sequence[Any]) -> list[object]:
+    """Return everything that each tool's declaration is made from, without building its schema."""
+    try:
+        return list(map(_SOURCE, tools))
+    except AttributeError:  # Some are dicts, classes or functions.
+        return [_SOURCE(tool) if isinstance(tool, BaseTool) else tool for tool in tools]
 
 
 def tool_options(tool: Any) -> Mapping[str, Any]:

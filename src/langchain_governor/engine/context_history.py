@@ -16,7 +16,7 @@ from langchain_governor.context.meter import CacheWrite, Meter, Parts, longer_li
 
 _ENTRY_BYTES = 400
 _ITEM_BYTES = 64
-_NESTED = (dict, list)
+_NESTED = (dict, list, tuple)
 _TEXT = (str, bytes)
 # The latest messages, where one request usually differs from the last, stay out of a history's head.
 _RECENT = 32
@@ -50,7 +50,7 @@ class Copier:
         elif isinstance(value, list):
             copied, items = list(value), enumerate(value)  # type: ignore[assignment]
         else:
-            return value
+            return tuple(self._copy(list(value))) if isinstance(value, tuple) else value
         self.size += _ITEM_BYTES * len(value)
         for key, item in items:
             if isinstance(item, _TEXT):

@@ -42,7 +42,7 @@ def count_tools(
     if tools:
         label = (len(tools), schemas.tool_label(tools[0]))
         tokens, digest, cache_write, _ = _recall(
-            meter, _read_tools, tools, label, [*map(schemas.tool_source, tools)]
+            meter, _read_tools, tools, label, schemas.tool_sources(tools)
         )
     if response_format is not None:
         form = _recall_one(meter, _read_format, response_format)
@@ -76,7 +76,7 @@ def _recall(meter: Meter, read: _Reader, item: object, label: object, source: ob
 
 
 def _recall_one(meter: Meter, read: _Reader, item: object) -> Declared:
-    return _recall(meter, read, item, schemas.tool_label(item), schemas.tool_source(item))
+    return _recall(meter, read, item, schemas.tool_label(item), schemas.tool_sources([item]))
 
 
 def _read_tools(meter: Meter, tools: Sequence[Any]) -> Declared:

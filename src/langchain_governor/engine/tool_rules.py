@@ -44,6 +44,8 @@ class ToolRules:
         self._heirs = heirs
         self._provider_tools = {tool_name(tool): tool for tool in policy.objects if isinstance(tool, dict)}
         self._spelling_checked = False
+        # An agent offers the same list on every step. This is the last one that passed whole, and a copy.
+        self._passed: tuple[object, object] = (None, None)
 
     @property
     def restricts(self) -> bool:
@@ -52,6 +54,9 @@ class ToolRules:
 
     async def offer(self, request: Request, io: IO) -> Request:
         """Return the request with only the tools that are on offer."""
+        blocked, (passed, unchanged) = blocked_here(), self._passed
+        if request.tools is passed and not blocked and passed == unchanged:
+            return request
         tools: dict[str, Tool] = {tool_name(tool): tool for tool in request.tools}
         # A middleware can register only tools that run here. A provider's own are added to each request.
         added = [tool for name, tool in self._provider_tools.items() if name not in tools]
@@ -59,7 +64,7 @@ class ToolRules:
             tools |= {tool_name(tool): tool for tool in added}
         if not self._spelling_checked:
             self._check_spelling(tools)
-        withheld = tools.keys() & (self._denied | blocked_here())
+        withheld = tools.keys() & (self._denied | blocked)
         if self._allowed is not None:
             withheld |= tools.keys() - self._allowed
         if when := self.policy.when:
@@ -71,6 +76,8 @@ class ToolRules:
                 ):
                     withheld.add(name)
         if not withheld and not added:
+            if not when:
+                self._passed = request.tools, list(request.tools)
             return request
         kept = [tool for tool in (*request.tools, *added) if tool_name(tool) not in withheld]
         return with_tools(request, kept, withheld)
