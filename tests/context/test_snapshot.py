@@ -161,7 +161,7 @@ def test_nothing_is_fetched(provider):
     assert not provider.requests
 
 
-def test_messages_in_any_form():
+def test_messages_in_any_form(vocabularies):
     forms = [
         "Hello there",
         HumanMessage("Hello there"),
@@ -174,7 +174,7 @@ def test_messages_in_any_form():
     assert {snapshot(form).estimated_input_tokens for form in forms} == {9}
 
 
-def test_used_means_input_plus_reserved_output():
+def test_used_means_input_plus_reserved_output(vocabularies):
     taken = snapshot("Hello there", window=1000, reserve_output_tokens=491)
     assert (taken.model, taken.remaining_tokens, taken.context_used_percent) == (GPT, 500, 50)
     assert "50% of a window of 1,000" in str(taken)
