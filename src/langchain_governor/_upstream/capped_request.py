@@ -3,9 +3,9 @@
 import functools
 from typing import Any
 
-from langchain_governor._upstream.caps import cap_key, with_cap
+from langchain_governor._upstream.caps import cap_key, caps_in, with_cap
 from langchain_governor._upstream.hooks import Request
-from langchain_governor._upstream.targets import CAP_KEYS, chat_model_in
+from langchain_governor._upstream.targets import chat_model_in
 
 
 @functools.cache
@@ -14,7 +14,7 @@ def _respelling(base: Any) -> Any:
 
     def init(self: Request, **fields: Any) -> None:
         model, settings = fields["model"], fields["model_settings"] or {}
-        caps = [cap for name in CAP_KEYS if (cap := settings.get(name))]
+        caps = caps_in(settings)
         if caps and chat_model_in(model):
             largest = (getattr(model, "profile", None) or {}).get("max_output_tokens") or caps[0]
             settings = with_cap(settings, cap_key(model, settings), min(*caps, largest))

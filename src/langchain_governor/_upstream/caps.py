@@ -45,8 +45,13 @@ def with_cap(settings: Params, key: str | None, cap: int) -> dict[str, Any]:
     return others | {key: cap} if key else others
 
 
+def caps_in(settings: Params) -> list[int]:
+    """Return the output caps that the settings hold, under any spelling."""
+    return [cap for name in CAP_KEYS if (cap := settings.get(name))]
+
+
 def respell_cap(settings: dict[str, Any], model: object) -> dict[str, Any]:
     """Return settings whose cap, if they have one, is spelt as this model needs it."""
-    caps = [cap for name in CAP_KEYS if (cap := settings.get(name))]
+    caps = caps_in(settings)
     key = cap_key(model, settings) if caps else None
     return with_cap(settings, key, min(caps)) if key else settings

@@ -164,11 +164,6 @@ def target_of(model: object, settings: Params = EMPTY) -> Target:
     return shape_of(model, settings).target
 
 
-def output_cap_of(model: object, settings: Params = EMPTY) -> int | None:
-    """Return the output cap that a call with these keywords sends, which may be the model's own default."""
-    return shape_of(model, settings).cap
-
-
 def streams_with_usage(shape: Shape, params: Params, fields: Params) -> bool:
     """Return whether streaming this call would report all that not streaming it does."""
     kind = params.get("_type")
