@@ -125,11 +125,7 @@ def test_the_hold_covers_a_price_given_for_the_dated_name():
             "openai:gpt-4o-mini": Price(input=99, output=99),
         }
     )
-    assert book.worst_rates(Target("openai", "gpt-4o"), 10, NOW) == (
-        Decimal("0.00005"),
-        Decimal("0.00006"),
-        0,
-    )
+    assert book.worst_rates(Target("openai", "gpt-4o"), 10, NOW) == (50 * 10**6, 60 * 10**6, 0)
 
 
 @pytest.mark.parametrize(
@@ -145,7 +141,7 @@ def test_the_hold_covers_a_price_given_for_the_dated_name():
 )
 def test_the_hold_includes_cache_writes_only_where_they_can_happen(model, marker, rate):
     book = PriceBook({model: Price(input=3, output=15, cache_write=3.75)})
-    assert book.worst_rates(parse_model(model), 10, NOW, cache_write=marker)[0] * 10**6 == Decimal(rate)
+    assert book.worst_rates(parse_model(model), 10, NOW, cache_write=marker)[0] == Decimal(rate) * 10**6
 
 
 @settings(derandomize=True, deadline=None, max_examples=300, database=None)
@@ -177,7 +173,7 @@ def test_no_charge_is_above_its_hold(model, price, parts, tier, downgraded, marg
         target, usage.input_tokens + margin, NOW, cache_write=marker
     )
     charge = book.charge(target, None, usage, NOW, cache_write=marker).cost_usd
-    assert 0 <= charge <= per_input * usage.input_tokens + per_output * output + fixed
+    assert 0 <= charge * 10**12 <= per_input * usage.input_tokens + per_output * output + fixed
     assert charge.as_tuple().exponent >= -12
 
 

@@ -8,10 +8,10 @@ import pytest
 
 from langchain_governor import Budget, RateLimit, StoreError
 from langchain_governor.usage.hold import Hold
-from tests.support.ledger import PATIENCE, Clock, until
+from tests.support.ledger import ORIGIN, PATIENCE, Clock, until
 
 LIMITS = (Budget(usd=1), Budget(tokens=10_000), Budget(calls=9))
-CALL = {"tokens": 1_100, "expected_input_tokens": 1_000, "expected_input_usd": Decimal("0.25")}
+CALL = {"tokens": 1_100, "expected_input_tokens": 1_000, "expected_usd": Decimal("0.25")}
 
 
 @pytest.fixture
@@ -19,7 +19,8 @@ def stalled(sql_url, open_desk, monkeypatch):
     """A worker whose hold has run out, its hold, and another worker."""
     clock = Clock(sql_url, monkeypatch)
     worker, other = (open_desk(sql_url, *LIMITS, lease=3_000) for _ in range(2))
-    hold = worker.hold("0.9", labels={"user": "u\0"}, runtime_uuid=uuid4(), path=("main",), **CALL)
+    origin = ORIGIN | {"runtime_uuid": uuid4(), "path": ("main",)}
+    hold = worker.hold("0.9", labels={"user": "u\0"}, origin=origin, **CALL)
     clock.advance(2_999)
     assert other.figures()[0] == ("0", "0.9")
     clock.advance(1)
@@ -33,7 +34,7 @@ def test_a_lapsed_hold_is_lost_and_charged_for_its_input(stalled):
     assert (lost.id, lost.status, lost.cost_usd) == (hold.demand.id, "lost", Decimal("0.25"))
     assert (lost.labels, lost.runtime_uuid, lost.path) == (
         {"user": "u\0"},
-        hold.demand.runtime_uuid,
+        hold.demand.origin["runtime_uuid"],
         ("main",),
     )
 

@@ -40,7 +40,7 @@ def test_the_counters_follow_the_model(desk, clock, store_url, seed):
         fixed, output, can_lower = draw.randint(1, 6), draw.randint(1, 25), draw.random() < 0.5
         lost = draw.randint(0, fixed)
         fields = {"labels": {"user": user}, "each": "1", "output_cap": output, "can_lower": can_lower}
-        fields["expected_input_usd"] = Decimal(lost)
+        fields["expected_usd"] = Decimal(lost)
         hold = worker.swap(old, fixed, **fields) if old else worker.hold(fixed, **fields)
         room = list(zip((cap, DAY_CAP), model(user), strict=True))
         unspent = min(limit - spent for limit, (spent, _) in room)

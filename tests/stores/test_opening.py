@@ -97,7 +97,7 @@ def test_a_reader_with_only_the_url_lists_live_buckets_fullest_first(sql_url, op
     books.call("1", labels={"user": "yesterday"})
     clock.advance(86_400)
     books.call("1", labels={"user": "pro"})
-    books.hold("0.5", labels={"user": "free"}, expected_input_usd=Decimal("0.125"))
+    books.hold("0.5", labels={"user": "free"}, expected_usd=Decimal("0.125"))
     assert statuses(sql_url) == [
         ("plan", {"user": "free"}, "1", "0", "0.5"),
         ("plan", {"user": "pro"}, "4", "1", "0"),

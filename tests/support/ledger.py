@@ -13,21 +13,24 @@ from langchain_governor import UsageEvent, UsageRecorder
 from langchain_governor._io import ASYNC, BLOCKING, drive
 from langchain_governor.engine.run import new_id
 from langchain_governor.limits.demand import Demand
+from langchain_governor.models.money import from_picodollars, picodollars
 
 PATIENCE = 60
+ORIGIN = {"runtime_uuid": None, "parent_uuid": None, "path": (), "profile_version": None}
 
 
-def demand(usd="0", *, labels=None, tokens=0, each="0", **fields):
+def demand(usd="0", *, labels=None, tokens=0, each="0", expected_usd=None, **fields):
     """A call whose input costs `usd`, and each of whose output tokens costs `each`."""
-    cost = None if usd is None else Decimal(usd)
-    defaults = {"id": new_id(), "expected_input_tokens": tokens, "expected_input_usd": cost}
+    cost = None if usd is None else picodollars(Decimal(usd))
+    defaults = {"id": new_id(), "origin": ORIGIN, "expected_input_tokens": tokens}
     return Demand(
         provider="openai",
         model="gpt-test",
         labels=labels or {},
         input_tokens=tokens,
-        input_usd=cost,
-        output_usd=Decimal(each),
+        input_cost=cost,
+        expected_input_cost=picodollars(Decimal((usd or 0) if expected_usd is None else expected_usd)),
+        output_rate=picodollars(Decimal(each)),
         **defaults | fields,
     )
 
@@ -35,6 +38,7 @@ def demand(usd="0", *, labels=None, tokens=0, each="0", **fields):
 def event(call, usd=None, **fields):
     """The event of a hold or a demand. By default the call used exactly its input."""
     asked = getattr(call, "demand", call)
+    cost = asked.input_cost
     return UsageEvent(
         id=asked.id,
         time=datetime.now(UTC),
@@ -42,7 +46,7 @@ def event(call, usd=None, **fields):
         model=asked.model,
         labels=asked.labels,
         kind=asked.kind,
-        cost_usd=asked.input_usd if usd is None else Decimal(usd),
+        cost_usd=Decimal(usd) if usd is not None else None if cost is None else from_picodollars(cost),
         **{"input_tokens": asked.input_tokens} | fields,
     )
 
@@ -72,7 +76,7 @@ class Desk:
         return drive(self.ledger.hold(demand(*args, **fields), BLOCKING))
 
     def swap(self, hold, *args, **fields):
-        return drive(self.ledger.swap(hold, demand(*args, id=hold.demand.id, **fields), BLOCKING))
+        return drive(self.ledger.hold(demand(*args, id=hold.demand.id, **fields), BLOCKING, hold))
 
     def settle(self, hold, *args, **fields):
         drive(self.ledger.settle(hold, event(hold, *args, **fields), BLOCKING))

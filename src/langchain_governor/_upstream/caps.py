@@ -3,7 +3,8 @@
 from typing import Any
 
 from langchain_governor._upstream.binding import binding_of
-from langchain_governor._upstream.targets import CAP_KEYS, Params, chat_model_in, fallbacks_of, target_of
+from langchain_governor._upstream.per_model import Params
+from langchain_governor._upstream.targets import CAP_KEYS, chat_model_in, fallbacks_of, target_of
 
 _KEYS = {
     "openai": "max_tokens",

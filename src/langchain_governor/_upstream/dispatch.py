@@ -16,6 +16,8 @@ from langchain_core.tracers.context import register_configure_hook
 
 from langchain_governor._io import ASYNC, BLOCKING, drive
 
+Step = Coroutine[Any, Any, None]
+
 _START_EVENTS = ("on_chat_model_start", "on_llm_start")
 
 # Set while a call starts. It answers whether that call should stream although nobody asked for chunks.
@@ -23,13 +25,13 @@ stream_wanted: ContextVar[Callable[[], bool] | None] = ContextVar("governor_stre
 
 
 class both_modes:
-    """Turns `async def method(self, io, ...)` into a callback that suits whichever dispatcher asks for it.
+    """Turns a coroutine `method(self, io, ...)` into a callback that suits whichever dispatcher asks for it.
 
     The async dispatcher awaits a coroutine function, so it can wait without blocking its loop. The sync one
     swallows a coroutine's errors, so it needs a plain function. Each looks the method up from its own frame.
     """
 
-    def __init__(self, method: Callable[..., Coroutine[Any, Any, None]]) -> None:
+    def __init__(self, method: Callable[..., Step]) -> None:
         async def awaited(handler: object, *args: Any, **kwargs: Any) -> None:
             await method(handler, ASYNC, *args, **kwargs)
 

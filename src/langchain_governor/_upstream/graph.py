@@ -11,6 +11,7 @@ import sys
 import weakref
 from collections.abc import Callable, Mapping
 from contextvars import Context
+from functools import lru_cache, partial
 from types import FrameType, FunctionType
 from typing import Any, NewType, TypeVar
 from uuid import UUID
@@ -77,14 +78,22 @@ def loop_of(config: Config | None) -> Loop | None:
         call = config["configurable"]["__pregel_call"]  # type: ignore[index]
     except (KeyError, TypeError):
         return None
-    while type(call) is FunctionType:  # A node with a timeout gets a guard around it.
-        call = inspect.getclosurevars(call).nonlocals["call"]
-    loop: Loop | None = call.keywords["schedule_task"].__self__ if callable(call) else None
-    return loop
+    if type(call) is not partial:
+        while type(call) is FunctionType:  # A node with a timeout gets a guard around it.
+            call = inspect.getclosurevars(call).nonlocals["call"]
+        if not callable(call):
+            return None
+    return call.keywords["schedule_task"].__self__  # type: ignore[no-any-return]
+
+
+@lru_cache(maxsize=1024)
+def _marker_keys(keys: tuple[str, ...]) -> list[str]:
+    return [key for key in keys if key.startswith(MARKER_PREFIX)]
 
 
 def _markers(loop: Any) -> list[Any]:
-    return [loop.specs[key].governor_marker for key in loop.specs if key.startswith(MARKER_PREFIX)]
+    specs = loop.specs
+    return [specs[key].governor_marker for key in _marker_keys(tuple(specs))]
 
 
 def under_marker(loop: Any, kind: type) -> bool:

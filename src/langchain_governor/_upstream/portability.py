@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, TypeVar
 from langchain_core.messages import AIMessage, BaseMessage, is_data_content_block
 
 from langchain_governor._upstream.caps import respell_cap
+from langchain_governor._upstream.per_model import Params, per_model
 from langchain_governor._upstream.targets import target_of
-from langchain_governor.models.target import Target
 
 M = TypeVar("M", bound=BaseMessage)
 
@@ -52,15 +52,12 @@ def _family(provider: str) -> str:
     return next((family for word, family in _FAMILIES if word in provider), provider)
 
 
-@lru_cache(maxsize=256)
-def _dialect(target: Target) -> Dialect:
+@per_model
+def dialect_of(model: object, settings: Params) -> Dialect:
+    """Return what the model accepts."""
+    target = target_of(model)
     family = _family(target.provider)
     return Dialect(family, family == "anthropic" or "claude" in target.name.lower())
-
-
-def dialect_of(model: object) -> Dialect:
-    """Return what the model accepts."""
-    return _dialect(target_of(model))
 
 
 def portable_settings(settings: dict[str, Any], model: Any, dialect: Dialect) -> dict[str, Any]:

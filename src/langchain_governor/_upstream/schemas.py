@@ -10,6 +10,9 @@ from pydantic import BaseModel, TypeAdapter
 
 from langchain_governor.context.schemas import Function
 
+# A request's tools, tool choice and response format.
+Extras = tuple[Sequence[Any], object, object]
+
 # Anthropic's published input for the tools whose definitions it supplies, by the start of their type.
 _BUILT_IN = {
     "bash_": 325,
@@ -76,6 +79,11 @@ def forces_a_tool(choice: object) -> bool:
     if isinstance(choice, dict):
         choice = choice.get("type") or choice.get("mode") or True
     return bool(choice) and str(choice).lower() not in ("auto", "none")
+
+
+def extras_in(params: Mapping[str, Any]) -> Extras:
+    """Return what a call's settings add to its input."""
+    return params.get("tools") or (), params.get("tool_choice"), format_in(params)
 
 
 def format_in(params: Mapping[str, Any]) -> object:

@@ -1,19 +1,16 @@
 """A call's model and output cap, from a model object or from what a callback is told."""
 
-import weakref
-from collections.abc import Mapping, Sequence
-from types import MappingProxyType
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.runnables import RunnableBinding, RunnableWithFallbacks
 
 from langchain_governor._upstream.binding import binding_in
+from langchain_governor._upstream.per_model import EMPTY, Params, per_model
 from langchain_governor.models.ids import canonical_provider
 from langchain_governor.models.target import Target
-
-Params = Mapping[str, Any]
-EMPTY: Params = MappingProxyType({})
 
 CAP_KEYS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _RESPONSES_ONLY = frozenset(
@@ -22,7 +19,8 @@ _RESPONSES_ONLY = frozenset(
 _NOT_THINKING = (None, "none", "disabled", 0)
 
 
-class Shape(NamedTuple):
+@dataclass(slots=True)
+class Shape:
     """What decides a call's worst case, besides its input.
 
     Attributes:
@@ -36,6 +34,10 @@ class Shape(NamedTuple):
     cap: int | None = None
     replies: int = 1
     thinking_budget: int = 0
+
+    def capped(self, cap: int | None) -> "Shape":
+        """Return the same shape with another cap."""
+        return Shape(self.target, cap, self.replies, self.thinking_budget)
 
 
 def shape_of_call(params: Params, metadata: Params, fields: Params, declared_cap: object = None) -> Shape:
@@ -109,17 +111,6 @@ def _uses_responses_api(name: str, params: Params, fields: Params) -> bool:
     )
 
 
-class _Described(NamedTuple):
-    fields: dict[str, Any]
-    params: Params
-    metadata: Params
-    shape: Shape
-
-
-# By id, because models can't be hashed.
-_described: dict[int, _Described] = {}
-
-
 def chat_model_in(model: object) -> BaseChatModel | None:
     """Return the chat model itself, or the one inside a binding or `.with_fallbacks()`."""
     while not isinstance(model, BaseChatModel):
@@ -137,26 +128,22 @@ def fallbacks_of(model: object) -> Sequence[object]:
     return model.fallbacks if isinstance(model, RunnableWithFallbacks) else ()
 
 
-def shape_of(model: object, settings: Params = EMPTY) -> Shape:
+@per_model
+def _described(chat: BaseChatModel, settings: Params) -> tuple[Params, Params]:
+    """Return the parameters and the metadata that a callback is told of a model."""
+    metadata: dict[str, Any] = {**chat._get_ls_params(), **(chat.metadata or {})}
+    metadata.setdefault("ls_max_tokens", vars(chat).get("max_tokens"))  # Not every class declares it.
+    return chat.asdict(), metadata
+
+
+@per_model
+def shape_of(model: object, settings: Params) -> Shape:
     """Return the shape that a call to a model with these keywords will have."""
-    known = _described.get(id(model))
-    if known is None or known.fields != vars(model):
-        chat = chat_model_in(model)
-        if chat is None:
-            return Shape(Target("unknown", type(model).__name__))
-        if chat is not model:
-            return shape_of(chat, settings)
-        params = chat.asdict()
-        metadata: dict[str, Any] = {**chat._get_ls_params(), **(chat.metadata or {})}
-        metadata.setdefault("ls_max_tokens", vars(chat).get("max_tokens"))  # Not every class declares it.
-        shape = shape_of_call(params, metadata, vars(chat), metadata["ls_max_tokens"])
-        if known is None:
-            weakref.finalize(model, _described.pop, id(model), None).atexit = False
-        known = _described[id(model)] = _Described(dict(vars(chat)), params, metadata, shape)
-    if not settings:
-        return known.shape
-    declared = known.metadata["ls_max_tokens"]
-    return shape_of_call({**known.params, **settings}, known.metadata, vars(model), declared)
+    chat = chat_model_in(model)
+    if chat is None:
+        return Shape(Target("unknown", type(model).__name__))
+    params, metadata = _described(chat)
+    return shape_of_call({**params, **settings}, metadata, vars(chat), metadata["ls_max_tokens"])
 
 
 def target_of(model: object, settings: Params = EMPTY) -> Target:

@@ -1,5 +1,6 @@
 """How much of a model's window a request may use."""
 
+import math
 from collections.abc import Callable, Hashable
 from typing import Annotated, Literal, Self
 
@@ -60,8 +61,8 @@ class ContextBudget(Settings):
             return limit * _WARN_SHARE
         return (window or limit) * self.warn_percent / 100 - (self.reserve_output_tokens if window else 0)
 
-    def wants_preflight(self, tokens: int, limit: int | None) -> bool:
-        """Return whether to ask the provider to count a request estimated at `tokens`."""
-        if self.preflight == "near_limit":
-            return limit is not None and tokens >= limit * _WARN_SHARE
-        return self.preflight == "always"
+    def preflight_at(self, limit: int | None) -> float:
+        """Return the estimated input from which the provider is asked to count a request."""
+        if self.preflight == "near_limit" and limit is not None:
+            return limit * _WARN_SHARE
+        return 0 if self.preflight == "always" else math.inf

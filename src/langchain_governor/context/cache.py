@@ -1,6 +1,5 @@
-"""A bounded cache whose reads take no lock."""
+"""A bounded cache that takes no lock."""
 
-import threading
 from collections.abc import Hashable
 from typing import Generic, TypeVar
 
@@ -12,6 +11,7 @@ class RecentCache(Generic[V]):
 
     Values live in two generations. When the young one has half the capacity, the old one is forgotten.
     That makes a hit one dictionary lookup, where a strict LRU would lock and reorder on every message.
+    Threads that race can only lose a value, or misjudge one generation's weight a little.
     """
 
     def __init__(self, capacity: int) -> None:
@@ -19,7 +19,6 @@ class RecentCache(Generic[V]):
         self._young: dict[Hashable, tuple[V, int]] = {}
         self._old: dict[Hashable, tuple[V, int]] = {}
         self._weight = 0
-        self._lock = threading.RLock()
 
     def get(self, key: Hashable) -> V | None:
         """Return the value kept for `key`."""
@@ -35,9 +34,8 @@ class RecentCache(Generic[V]):
         """Keep a value, unless it alone would fill a generation."""
         if weight > self._half:
             return
-        with self._lock:
-            replaced = self._young.get(key)
-            self._weight += weight - replaced[1] if replaced else weight
-            if self._weight > self._half:
-                self._old, self._young, self._weight = self._young, {}, weight
-            self._young[key] = value, weight
+        replaced = self._young.get(key)
+        self._weight += weight - replaced[1] if replaced else weight
+        if self._weight > self._half:
+            self._old, self._young, self._weight = self._young, {}, weight
+        self._young[key] = value, weight

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import starmap
 from typing import TYPE_CHECKING, Any, Literal
 
 from langchain_governor.context.families import Family, Framing
@@ -61,14 +62,15 @@ class Meter:
     def message(self, parts: Parts) -> tuple[float, int]:
         """Return a message's tokens without its reasoning, and a digest of what was counted."""
         framing, texts = self.framing, parts.texts
-        tokens = float(parts.sealed)
+        tokens: float = parts.sealed
         if parts.role == "system":
             tokens += framing.system
-        elif any(texts) or not parts.calls:
+        elif not parts.calls or any(texts):
             tokens += framing.message
+        for _, arguments in parts.calls:
+            tokens += framing.call + framing.argument * len(arguments)
         if parts.calls:
-            texts = [*texts, *(self.family.style.call(name, arguments) for name, arguments in parts.calls)]
-            tokens += sum(framing.call + framing.argument * len(arguments) for _, arguments in parts.calls)
+            texts = [*texts, *starmap(self.family.style.call, parts.calls)]
             tokens += framing.parallel if len(parts.calls) > 1 else 0
         for text in texts:
             tokens += self.text(text)

@@ -2,12 +2,14 @@
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Sequence
 from contextlib import AsyncExitStack, ExitStack, aclosing, closing
+from functools import partial
 from typing import Any, TypeVar
 
 from langchain_core.messages import BaseMessage
 
 from langchain_governor._io import ASYNC, BLOCKING, IO, drive
 from langchain_governor._upstream.graph import Config
+from langchain_governor.engine.labels import here
 from langchain_governor.engine.offer import Offer, Settings
 from langchain_governor.usage.ledger import Ledger
 
@@ -26,7 +28,7 @@ async def governed_call(
     """Call a metered model through `send`, with the keywords that keep its reply within the limits."""
     if not (ledger.limited or io.is_async):  # An async offer also settles a call that is cancelled.
         return await send(settings)
-    async with Offer(ledger, model, messages, settings, io, config) as offer:
+    async with Offer(ledger, model, messages, settings, io, partial(here, config)) as offer:
         return await offer.send(send)
 
 
@@ -42,7 +44,10 @@ def governed_stream(
     config: Config | None = None,
 ) -> Generator[Any, None, None]:
     """Stream from a metered model, as `governed_call` calls it. `open` returns a generator."""
-    with Offer(ledger, model, messages, settings, BLOCKING, config) as offer, ExitStack() as streams:
+    with (
+        Offer(ledger, model, messages, settings, BLOCKING, partial(here, config)) as offer,
+        ExitStack() as streams,
+    ):
 
         async def start(settings: Settings) -> tuple[Any, Any]:
             stream = streams.enter_context(closing(open(settings)))
@@ -64,7 +69,10 @@ async def agoverned_stream(
     config: Config | None = None,
 ) -> AsyncGenerator[Any, None]:
     """Do the same as `governed_stream`, where `open` returns an async generator."""
-    async with Offer(ledger, model, messages, settings, ASYNC, config) as offer, AsyncExitStack() as streams:
+    async with (
+        Offer(ledger, model, messages, settings, ASYNC, partial(here, config)) as offer,
+        AsyncExitStack() as streams,
+    ):
 
         async def start(settings: Settings) -> tuple[Any, Any]:
             stream = await streams.enter_async_context(aclosing(open(settings)))

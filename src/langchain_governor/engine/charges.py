@@ -5,14 +5,15 @@ import time
 import warnings
 from datetime import UTC, datetime
 from decimal import Decimal
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 from langchain_governor._upstream.errors import Unwind
 from langchain_governor._upstream.usage import Reading
 from langchain_governor.engine.counting import count_reply, note_billed
 from langchain_governor.engine.demands import cache_write_of
-from langchain_governor.models.event import Status, UsageEvent, new_event
+from langchain_governor.models.event import UsageEvent, new_event
+from langchain_governor.models.money import from_picodollars
 from langchain_governor.models.price_book import Charge
 from langchain_governor.models.tokens import TokenUsage
 from langchain_governor.usage.hold import Hold
@@ -39,48 +40,58 @@ def _estimate(call: "Call", reading: Reading) -> TokenUsage:
 
 def events_of(call: "Call", reading: Reading, error: BaseException | None) -> list[UsageEvent]:
     """Return an ended call's event for each of its ledgers, at that ledger's prices."""
-    ended, target = time.perf_counter(), call.shape.target
-    status: Status = "cached" if reading.cached else "ok"
+    usage, free = reading.usage, reading.cached or reading.rejected
+    # A field that is left out has its default.
+    fields: dict[str, Any] = {
+        "time": datetime.fromtimestamp(call.began, UTC),
+        "latency_ms": (time.perf_counter() - call.clock) * 1000,
+        "served_model": reading.served_model,
+        "response_id": reading.response_id,
+    }
+    if call.stream and call.stream.began:
+        fields["time_to_first_token_ms"] = (call.stream.began - call.clock) * 1000
     if error is not None:
-        status = "error" if isinstance(error, Exception) and not call.cut_off else "cancelled"
-    free = reading.cached or reading.rejected
-    usage, exact = reading.usage, True
+        failed = isinstance(error, Exception) and not (call.stream and call.stream.cut_off)
+        fields |= {"status": "error" if failed else "cancelled", "error": error_name(error)}
+    elif reading.cached:
+        fields["status"] = "cached"
+
     if free:
         usage = TokenUsage()
     elif usage is None or not reading.complete:
-        usage, exact = _estimate(call, reading), False
+        usage, fields["count_source"] = _estimate(call, reading), "estimate"
     elif (call.counted or call.place.binding) and not reading.inflated:
-        note_billed(call.count(), usage.input_tokens)
+        note_billed(call.counted or call.count(), usage.input_tokens)
     lifetime = cache_write_of(call.count(), call.params) if usage.cache_write_tokens else None
 
     events = []
     for hold, prices in call.tabs.values():
-        served = reading.served_model
-        charge = _FREE if free else prices.charge(target, served, usage, call.began, cache_write=lifetime)
-        fields = {
-            "id": hold.demand.id,
-            "time": datetime.fromtimestamp(call.began, UTC),
-            "provider": target.provider,
-            "model": target.name,
-            "labels": hold.demand.labels,
-            "status": status,
-            "served_model": served,
+        demand = hold.demand
+        cost, source, savings = (
+            _FREE
+            if free
+            else prices.charge(
+                call.shape.target, reading.served_model, usage, call.began, cache_write=lifetime
+            )
+        )
+        own = {
+            "id": demand.id,
+            "provider": demand.provider,
+            "model": demand.model,
+            "labels": demand.labels,
             "input_tokens": usage.input_tokens,
             "output_tokens": usage.output_tokens,
             "cache_read_tokens": usage.cache_read_tokens,
             "cache_write_tokens": usage.cache_write_tokens,
             "reasoning_tokens": usage.reasoning_tokens,
             "web_searches": usage.web_searches,
-            "cost_usd": charge.cost_usd,
-            "cost_source": charge.source,
-            "cache_savings_usd": charge.cache_savings_usd,
-            "count_source": "provider" if exact else "estimate",
-            "latency_ms": (ended - call.clock) * 1000,
-            "time_to_first_token_ms": call.first_chunk and (call.first_chunk - call.clock) * 1000,
-            "error": None if error is None else error_name(error),
-            "response_id": reading.response_id,
+            "cost_usd": cost,
+            "cost_source": source,
+            "cache_savings_usd": savings,
+            **fields,
+            **call.place.origin,
         }
-        events.append(new_event(fields | call.place.inherited))
+        events.append(new_event(own))
     return events
 
 
@@ -88,6 +99,7 @@ def event_of_hold(call: "Call", hold: Hold) -> UsageEvent:
     """Return an event that charges all of a hold, for a call whose usage could not be read."""
     demand = hold.demand
     output = hold.output_cap * demand.replies
+    cost = None if demand.input_cost is None else demand.input_cost + demand.output_rate * output
     return UsageEvent(
         id=demand.id,
         time=datetime.fromtimestamp(call.began, UTC),
@@ -96,9 +108,9 @@ def event_of_hold(call: "Call", hold: Hold) -> UsageEvent:
         labels=demand.labels,
         input_tokens=demand.input_tokens,
         output_tokens=output,
-        cost_usd=None if demand.input_usd is None else demand.input_usd + demand.output_usd * output,
+        cost_usd=None if cost is None else from_picodollars(cost),
         count_source="estimate",
-        **call.place.inherited,
+        **demand.origin,
     )
 
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Awaitable, Callable, Sequence
+from functools import lru_cache, partial
 from typing import TypeVar, get_args
 
 from langchain_core.messages import BaseMessage
@@ -64,6 +65,8 @@ class Guard:
         self.latest: LazySnapshot | None = None
         self.latest_by_thread: RecentCache[LazySnapshot] = RecentCache(20_000)
         self._listener = listener
+        self._counter, self._reserved = self.budget.counter, self.budget.reserve_output_tokens
+        self._bounds = lru_cache(maxsize=64)(partial(_bounds, self.budget))
         self._reported: RecentCache[bool] = RecentCache(1024)
         # For conversations that the provider counts higher than we do, the lower limit to trim to.
         self._learned: RecentCache[float] = RecentCache(20_000)
@@ -76,27 +79,18 @@ class Guard:
         overrule: Overrule | None = None,
     ) -> T:
         """Call `send` with the prompt's messages, or with as many of them as fit, and return its result."""
-        budget = self.budget
-        if budget.counter is None and vocabulary_pending(prompt.target):
+        counter = self._counter
+        if counter is None and vocabulary_pending(prompt.target):
             await load_vocabulary(prompt.target, io)
-        prompt.window = budget.context_window or prompt.window
-        limit = budget.input_limit(prompt.window)
+        prompt.window, limit, calm_below = self._bounds(prompt.window)
         messages = prompt.messages
-        whole = count = prompt.count(messages, budget.counter)
-        learned = (
-            self._learned.get(_conversation(prompt, whole)) if self.on_limit == "trim" or overrule else None
-        )
-        if budget.wants_preflight(count.total, limit) and learned is None:
-            count = await prompt.preflight(messages, count, io)
-
-        action = None
-        if limit is not None and count.total > limit:
-            action = overrule(count, limit) if overrule else self.on_limit
-        if action == "trim" or (action is None and learned is not None):
-            messages, count = await self._fit(prompt, whole, limit, learned or limit or 0, io)
-        snapshot = self._report(prompt, messages, count, limit)
-        if action == "error" and limit is not None:
-            raise ContextLimitError(snapshot(), limit, _RAISE_FIX)
+        whole = count = prompt.count(messages, counter)
+        may_trim = self.on_limit == "trim" or overrule
+        learned = self._learned.get(_conversation(prompt, whole)) if may_trim else None
+        if count.total < calm_below and learned is None:
+            self._keep_snapshot(prompt, count)
+        else:
+            messages, count = await self._act(prompt, whole, limit, learned, io, overrule)
 
         token = unedited.set(count if prompt.direct else None)
         try:
@@ -113,6 +107,29 @@ class Guard:
             note_billed(count, billed_input(result))
         return result
 
+    async def _act(
+        self,
+        prompt: Prompt,
+        whole: RequestCount,
+        limit: int | None,
+        learned: float | None,
+        io: IO,
+        overrule: Overrule | None,
+    ) -> tuple[Messages, RequestCount]:
+        """Warn about a request, raise or trim it, as its count calls for. Return what to send."""
+        messages, count = prompt.messages, whole
+        if count.total >= self.budget.preflight_at(limit) and learned is None:
+            count = await prompt.preflight(messages, count, io)
+        action = None
+        if limit is not None and count.total > limit:
+            action = overrule(count, limit) if overrule else self.on_limit
+        if action == "trim" or (action is None and learned is not None):
+            messages, count = await self._fit(prompt, whole, limit, learned or limit or 0, io)
+        snapshot = self._report(prompt, messages, count, limit)
+        if action == "error" and limit is not None:
+            raise ContextLimitError(snapshot(), limit, _RAISE_FIX)
+        return messages, count
+
     async def _fit(
         self, prompt: Prompt, whole: RequestCount, limit: int | None, aim: float, io: IO
     ) -> tuple[Messages, RequestCount]:
@@ -120,8 +137,8 @@ class Guard:
         first_aim, smallest = aim, None
         while True:
             messages = trim(prompt.messages, whole, aim)
-            count = prompt.count(messages, self.budget.counter)
-            if self.budget.wants_preflight(count.total, limit):
+            count = prompt.count(messages, self._counter)
+            if count.total >= self.budget.preflight_at(limit):
                 count = await prompt.preflight(messages, count, io)
             if limit is None or count.total <= limit:
                 if aim < first_aim:
@@ -154,14 +171,18 @@ class Guard:
             self._learned.put(_conversation(prompt, whole), aim)
         return messages, count
 
+    def _keep_snapshot(self, prompt: Prompt, count: RequestCount) -> LazySnapshot:
+        """Keep the means to describe a request. Most are never read."""
+        self.latest = snapshot = snapshot_later(prompt.target, prompt.window, count, self._reserved)
+        if prompt.thread is not None:
+            self.latest_by_thread.put(prompt.thread, snapshot)
+        return snapshot
+
     def _report(
         self, prompt: Prompt, messages: Messages, count: RequestCount, limit: int | None
     ) -> LazySnapshot:
-        """Keep the snapshot of a request, and warn about it if there is cause. Most are never read."""
-        reserved = self.budget.reserve_output_tokens
-        self.latest = snapshot = snapshot_later(prompt.target, prompt.window, count, reserved)
-        if prompt.thread is not None:
-            self.latest_by_thread.put(prompt.thread, snapshot)
+        """Keep the snapshot of a request, and warn about it if there is cause."""
+        snapshot = self._keep_snapshot(prompt, count)
         if limit is None:
             if not self._reported.get(model := str(prompt.target)):
                 self._reported.put(model, True)
@@ -190,6 +211,15 @@ class Guard:
         _log.log(logging.INFO if kind == "trimmed" else logging.WARNING, "%s", message)
         if self._listener is not None:
             self._listener(ContextWarning(kind=kind, message=message, snapshot=snapshot, limit=limit))
+
+
+def _bounds(budget: ContextBudget, window: int | None) -> tuple[int | None, int | None, float]:
+    """Return the window that applies, the limit on the input, and the input below which nothing is done."""
+    window = budget.context_window or window
+    limit = budget.input_limit(window)
+    if limit is None:
+        return window, None, 0
+    return window, limit, min(limit, budget.warns_at(window, limit), budget.preflight_at(limit))
 
 
 def _conversation(prompt: Prompt, count: RequestCount) -> tuple[object, ...]:

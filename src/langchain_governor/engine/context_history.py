@@ -5,6 +5,7 @@ checkpointer is therefore recognised, and one that was edited in place is counte
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
 
@@ -19,8 +20,9 @@ _ITEM_BYTES = 64
 _NESTED = (dict, list, tuple)
 _TEXT = (str, bytes)
 # The latest messages, where one request usually differs from the last, stay out of a history's head.
-_RECENT = 32
+_RECENT = 8
 _CONTENT, _CALLS = attrgetter("content"), attrgetter("tool_calls")
+_MALFORMED = (TypeError, AttributeError, KeyError, RecursionError)
 INCOMPARABLE = (ValueError, TypeError, RuntimeError)  # As from an array in a tool call's arguments.
 
 _histories: RecentCache[tuple[list["Entry"], "_Head | None"]] = RecentCache(48 * 1024 * 1024)
@@ -60,6 +62,24 @@ class Copier:
         return copied
 
 
+@dataclass(frozen=True, slots=True)
+class Carried:
+    """What a history has so far that most have none of.
+
+    Attributes:
+        thoughts: The reasoning that the provider would read if the history ended here.
+        cache_write: The dearest cache marker.
+        has_media: Whether there has been an attachment.
+    """
+
+    thoughts: float
+    cache_write: CacheWrite
+    has_media: bool
+
+
+_NOTHING = Carried(0.0, None, False)
+
+
 class Entry:
     """One counted message, with running totals for the history up to and including it.
 
@@ -68,75 +88,85 @@ class Entry:
         own: Its tokens, reasoning included.
         hosted: Whether the provider ran tools of its own for it.
         tokens: The running total without reasoning.
-        thoughts: The reasoning that the provider would read if the history ended here.
         digest: A hash of the history so far.
         reply: The index of the latest assistant message, or -1.
-        cache_write: The dearest cache marker so far.
-        has_media: Whether there has been an attachment.
+        carried: The reasoning, cache markers and attachments so far.
         size: Roughly the bytes that the entries so far keep alive.
     """
 
     __slots__ = (
-        "cache_write", "calls", "content", "digest", "has_media", "hosted", "index", "invalid_calls", "name",
-        "own", "reply", "role", "size", "thoughts", "tokens", "type",
+        "calls", "carried", "content", "digest", "hosted", "index", "invalid_calls", "name", "own", "reply",
+        "role", "size", "tokens", "type",
     )  # fmt: skip
 
     def __init__(self, meter: Meter, message: BaseMessage, index: int, before: "Entry | None") -> None:
-        fields, copier, family = message.__dict__, Copier(), meter.family
+        fields, copier = message.__dict__, Copier()
         self.index, self.type, self.name = index, type(message), fields["name"]
         self.content = copier.copy(fields["content"])
         self.calls = self.invalid_calls = None
-        if "tool_calls" in fields and "invalid_tool_calls" in fields:
-            self.calls = copier.copy(fields["tool_calls"])
-            self.invalid_calls = copier.copy(fields["invalid_tool_calls"])
-
         try:
+            if "invalid_tool_calls" in fields:
+                self.calls = [{**call, "args": copier.copy(call["args"])} for call in fields["tool_calls"]]
+                self.invalid_calls = copier.copy(invalid) if (invalid := fields["invalid_tool_calls"]) else []
             parts = read_message(message)
             tokens, digest = meter.message(parts)
-        except (
-            TypeError,
-            AttributeError,
-            RecursionError,
-        ):  # No provider takes this, but its package says so.
+        except _MALFORMED:  # No provider takes this, but its package says so.
             parts = Parts("user", sealed=copier.size // 4)
             tokens, digest = meter.message(parts)
-        thoughts = (
-            meter.thoughts(parts)
-            if (parts.thoughts or parts.hidden_thoughts) and family.sends_thoughts
-            else 0.0
-        )
-        self.role, self.hosted, self.own = parts.role, parts.hosted, tokens + thoughts
+
+        self.role, self.hosted, self.own = parts.role, parts.hosted, tokens
         self.tokens: float = tokens
-        self.thoughts: float = thoughts
         self.digest: int = digest
-        self.reply: int = index if parts.role == "assistant" else before.reply if before else -1
-        self.cache_write: CacheWrite = parts.cache_write
-        self.has_media: bool = bool(parts.media)
         self.size: int = copier.size
+        self.reply: int = -1
+        self.carried: Carried = _NOTHING
         if before is not None:
             self.tokens += before.tokens
-            if family.keeps_thoughts or parts.role != "user":
-                self.thoughts += before.thoughts
             self.digest = hash((before.digest, digest))
-            self.cache_write = longer_lived(before.cache_write, parts.cache_write)
-            self.has_media |= before.has_media
             self.size += before.size
+            self.reply, self.carried = before.reply, before.carried
+        if parts.role == "assistant":
+            self.reply = index
+        if (
+            parts.thoughts
+            or parts.hidden_thoughts
+            or parts.media
+            or parts.cache_write
+            or self.carried.thoughts
+        ):
+            self._carry(meter, parts)
+
+    def _carry(self, meter: Meter, parts: Parts) -> None:
+        family, before = meter.family, self.carried
+        thoughts = meter.thoughts(parts) if family.sends_thoughts else 0.0
+        self.own += thoughts
+        if family.keeps_thoughts or parts.role != "user":
+            thoughts += before.thoughts
+        cache_write = longer_lived(before.cache_write, parts.cache_write)
+        self.carried = Carried(thoughts, cache_write, before.has_media or bool(parts.media))
 
 
 class _Head:
-    """The older part of a long history, as columns that compare in half the time of a loop over entries.
+    """The older part of a history, as columns that compare in a fraction of the time of a loop over entries.
 
     A message with no call is not checked for one: a new call needs a new result after it, which is noticed.
     A message with no name is not checked for one either.
     """
 
-    def __init__(self, entries: list[Entry]) -> None:
+    def __init__(self, entries: list[Entry], shorter: "_Head | None") -> None:
         self.length = len(entries)
-        self._types = [entry.type for entry in entries]
-        self._contents = [entry.content for entry in entries]
-        self._callers = [entry.index for entry in entries if entry.calls]
-        self._calls = [entries[index].calls for index in self._callers]
-        self._unusual = [entry for entry in entries if entry.name or entry.invalid_calls]
+        added = entries[shorter.length :] if shorter else entries
+        self._types: list[type] = [entry.type for entry in added]
+        self._contents: list[object] = [entry.content for entry in added]
+        self._callers: list[int] = [entry.index for entry in added if entry.calls]
+        self._calls: list[object] = [entry.calls for entry in added if entry.calls]
+        self._unusual: list[Entry] = [entry for entry in added if entry.name or entry.invalid_calls]
+        if shorter:
+            self._types[:0] = shorter._types
+            self._contents[:0] = shorter._contents
+            self._callers[:0] = shorter._callers
+            self._calls[:0] = shorter._calls
+            self._unusual[:0] = shorter._unusual
 
     def matches(self, messages: Sequence[BaseMessage]) -> bool:
         head = messages[: self.length]
@@ -156,8 +186,13 @@ def count_history(meter: Meter, messages: Sequence[BaseMessage]) -> list[Entry]:
     if not messages:
         return []
     # The second message tells a trimmed request from the history that it was cut from.
-    key = (meter, _label(messages[0]), _label(messages[1]) if len(messages) > 1 else None)
-    entries, head = _histories.get(key) or ([], None)
+    first, second = messages[0], messages[len(messages) > 1]
+    key = by_text = (meter, first.id or _opening(first), second.id or _opening(second))
+    known = _histories.get(key)
+    if known is None and len(messages) > _RECENT:  # A client that sends the whole history gives it new ids.
+        by_text = (meter, _opening(first), _opening(second))
+        known = _histories.get(by_text)
+    entries, head = known or ([], None)
     if head is not None and head.matches(messages):
         same = _first_change(messages[head.length :], entries[head.length :])
     else:
@@ -173,17 +208,16 @@ def count_history(meter: Meter, messages: Sequence[BaseMessage]) -> list[Entry]:
         entry = Entry(meter, messages[index], index, entry)
         entries.append(entry)
     if len(entries) - (head.length if head else 0) > 3 * _RECENT:
-        head = _Head(entries[:-_RECENT])
+        head = _Head(entries[:-_RECENT], head)
     _histories.put(key, (entries, head), entries[-1].size)
+    if by_text is not key:
+        _histories.put(by_text, (entries, head), entries[-1].size)
     return entries
 
 
-def _label(message: BaseMessage) -> object:
-    """Tell conversations apart. Two that share a label only cost each other time."""
-    fields = message.__dict__
-    if fields["id"]:
-        return fields["id"]
-    content = fields["content"]
+def _opening(message: BaseMessage) -> int | None:
+    """Tell conversations apart by their text. Two that share it only cost each other time."""
+    content: Any = message.content
     if isinstance(content, list) and content:
         content = content[0].get("text") if isinstance(content[0], dict) else content[0]
     return hash(content) if isinstance(content, str) else None
@@ -197,7 +231,7 @@ def _first_change(messages: Sequence[BaseMessage], entries: list[Entry]) -> int 
             if (
                 fields["content"] != entry.content
                 or type(message) is not entry.type
-                or (fields["name"] is not entry.name and fields["name"] != entry.name)
+                or fields["name"] != entry.name
                 or (
                     entry.calls is not None
                     and (

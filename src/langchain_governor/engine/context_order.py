@@ -1,13 +1,12 @@
 """Tells the user when a middleware after the guard changes the request that the guard has measured."""
 
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from functools import cache
 from itertools import takewhile
 from operator import is_
-from typing import Any
+from typing import Any, TypeVar
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import BaseMessage
@@ -16,6 +15,8 @@ from langchain_core.tracers.context import register_configure_hook
 from langchain_governor._upstream.neighbours import is_harness, model_wrappers, summarises_on_overflow
 from langchain_governor.engine.context_prompt import Prompt
 from langchain_governor.engine.counting import count_request
+
+T = TypeVar("T")
 
 # This package's middleware, and what each changes.
 _CHANGES = {
@@ -75,13 +76,12 @@ class Place:
             elif change := _CHANGES[ours]:
                 self._warn(wrapper.name, change)
 
-    @contextmanager
-    def watching(self, prompt: Prompt, messages: list[Any]) -> Iterator[None]:
-        """Compare the request that reaches the model with the one that left the guard."""
+    async def watch(self, prompt: Prompt, messages: list[Any], send: Callable[[], Awaitable[T]]) -> T:
+        """Send, and compare the request that reaches the model with the one that left the guard."""
         variable, watcher = _watcher_variable(), _Watcher()
         token = variable.set(watcher)
         try:
-            yield
+            return await send()
         finally:
             variable.reset(token)
             change = self._change(prompt, messages, *watcher.seen) if watcher.seen else None

@@ -16,7 +16,7 @@ from langchain_governor.models.target import Target
 _log = logging.getLogger("langchain_governor")
 
 
-@dataclass(slots=True, kw_only=True)
+@dataclass(slots=True)
 class Prompt:
     """Everything that one model call sends.
 
@@ -47,13 +47,7 @@ class Prompt:
     def count(self, messages: Sequence[BaseMessage], counter: Callable[[str], int] | None) -> RequestCount:
         """Count the request locally, with these messages."""
         return count_request(
-            self.target,
-            messages,
-            system=self.system,
-            tools=self.tools,
-            tool_choice=self.tool_choice,
-            response_format=self.response_format,
-            counter=counter,
+            self.target, messages, self.system, self.tools, self.tool_choice, self.response_format, counter
         )
 
     async def preflight(self, messages: Sequence[BaseMessage], count: RequestCount, io: IO) -> RequestCount:

@@ -2,8 +2,9 @@
 
 import reprlib
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import Any
 
 from langchain_governor._upstream import schemas
 from langchain_governor._upstream.messages import cache_marker
@@ -17,7 +18,8 @@ from langchain_governor.errors import ConfigurationError
 _DECLARATION_BYTES = 4096
 
 
-class Declared(NamedTuple):
+@dataclass(slots=True)
+class Declared:
     """The tokens of one tool or response format, or of all of a request's together."""
 
     tokens: float
@@ -36,14 +38,11 @@ def count_tools(
     meter: Meter, tools: Sequence[Any], tool_choice: object, response_format: object, has_system: bool
 ) -> Declared:
     """Count the declarations, and the preamble that the provider puts before them."""
-    if not tools and response_format is None:
-        return _NOTHING
-    tokens, digest, cache_write, forced = _NOTHING
+    declared = _NOTHING
     if tools:
         label = (len(tools), schemas.tool_label(tools[0]))
-        tokens, digest, cache_write, _ = _recall(
-            meter, _read_tools, tools, label, schemas.tool_sources(tools)
-        )
+        declared = _recall(meter, _read_tools, tools, label, schemas.tool_sources(tools))
+    tokens, digest, forced = declared.tokens, declared.digest, False
     if response_format is not None:
         form = _recall_one(meter, _read_format, response_format)
         tokens, digest, forced = tokens + form.tokens, hash((digest, form.digest)), form.forced
@@ -51,7 +50,7 @@ def count_tools(
         framing = meter.framing
         forced = forced or (tool_choice is not None and schemas.forces_a_tool(tool_choice))
         tokens += framing.tools + framing.forced * forced + framing.shared_system * has_system
-    return Declared(tokens, digest, cache_write, forced)
+    return Declared(tokens, digest, declared.cache_write, forced)
 
 
 def _recall(meter: Meter, read: _Reader, item: object, label: object, source: object) -> Declared:
@@ -81,8 +80,8 @@ def _recall_one(meter: Meter, read: _Reader, item: object) -> Declared:
 
 def _read_tools(meter: Meter, tools: Sequence[Any]) -> Declared:
     each = [_recall_one(meter, _read_tool, tool) for tool in tools]
-    tokens, digests, cache_writes, _ = zip(*each, strict=True)
-    return Declared(sum(tokens), hash(digests), reduce(longer_lived, cache_writes))
+    cache_write = reduce(longer_lived, [one.cache_write for one in each])
+    return Declared(sum(one.tokens for one in each), hash(tuple(one.digest for one in each)), cache_write)
 
 
 def _read_tool(meter: Meter, tool: Any) -> Declared:

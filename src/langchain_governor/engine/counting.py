@@ -73,7 +73,6 @@ unedited: ContextVar[RequestCount | None] = ContextVar("governor_unedited", defa
 def count_request(
     target: Target,
     messages: Sequence[BaseMessage],
-    *,
     system: BaseMessage | None = None,
     tools: Sequence[Any] | None = (),
     tool_choice: object = None,
@@ -86,9 +85,9 @@ def count_request(
         return known
     meter = _meter(target, counter)
     try:
-        system, messages, entries = _count_messages(meter, system, messages)
+        system, messages, entries = _count_messages(meter, system, messages, known)
     except AttributeError:  # A middleware added a dict, a pair or a string, which only the model converts.
-        system, messages, entries = _count_messages(meter, system, convert_to_messages(messages))
+        system, messages, entries = _count_messages(meter, system, convert_to_messages(messages), None)
     declared = count_tools(meter, tools or (), tool_choice, response_format, system is not None)
     system_tokens, system_digest, cache_write = 0.0, 0, declared.cache_write
     if system is not None:
@@ -97,19 +96,19 @@ def count_request(
             prompt = _plain_prompt(meter, text)
         else:
             prompt = count_history(meter, (system,))[0]
+            cache_write = longer_lived(cache_write, prompt.carried.cache_write)
         system_tokens, system_digest = prompt.tokens, prompt.digest
-        cache_write = longer_lived(cache_write, prompt.cache_write)
     setting = hash((target, system_digest, declared.digest, declared.forced))
     framing = meter.framing
     fixed = framing.request + framing.thinking * target.thinking + system_tokens + declared.tokens
 
+    last = entries[-1] if entries else None
+    total = local = round(fixed + last.tokens + last.carried.thoughts if last else fixed)
     source = meter.source
-    total = local = round(fixed)
-    if entries:
-        last = entries[-1]
-        total = local = round(fixed + last.tokens + last.thoughts)
-        cache_write = longer_lived(cache_write, last.cache_write)
-        if last.has_media and source == "tiktoken":
+    if last:
+        if last.carried.cache_write:
+            cache_write = longer_lived(cache_write, last.carried.cache_write)
+        if last.carried.has_media and source == "tiktoken":
             source = "calibrated_estimate"
         if last.reply > 0 and (correction := _correction(entries, setting, fixed)) is not None:
             total, source = max(1, local + correction), "anchored"
@@ -134,12 +133,11 @@ def _plain_prompt(meter: Meter, text: str) -> Entry:
 
 
 def _count_messages(
-    meter: Meter, system: BaseMessage | None, messages: Sequence[BaseMessage]
+    meter: Meter, system: BaseMessage | None, messages: Sequence[BaseMessage], known: RequestCount | None
 ) -> tuple[BaseMessage | None, Sequence[BaseMessage], list[Entry]]:
     """Set a leading system message apart, as an agent has it, and count the others."""
     if system is None and messages and messages[0].type == "system":
         system, messages = messages[0], messages[1:]
-    known = unedited.get()
     if (
         known
         and known.meter is meter
@@ -169,7 +167,7 @@ def _correction(entries: list[Entry], setting: int, fixed: float) -> int | None:
             break
         asked = entries[reply - 1]
         if not entries[reply].hosted and (billed := _billed.get((setting, asked.digest))):
-            return billed - round(fixed + asked.tokens + asked.thoughts)
+            return billed - round(fixed + asked.tokens + asked.carried.thoughts)
         reply = asked.reply
     return None
 

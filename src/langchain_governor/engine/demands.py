@@ -1,16 +1,16 @@
 """A chat call's worst case."""
 
 import time
-from typing import NamedTuple
 
 from langchain_governor._io import IO
 from langchain_governor._upstream.binding import ModelBinding
 from langchain_governor._upstream.messages import cache_marker
 from langchain_governor._upstream.model_limits import ModelLimits, model_limits
-from langchain_governor._upstream.targets import EMPTY, Params, Shape
+from langchain_governor._upstream.per_model import EMPTY, Params
+from langchain_governor._upstream.targets import Shape
 from langchain_governor.context.meter import longer_lived
 from langchain_governor.engine.counting import RequestCount, load_vocabulary, vocabulary_pending
-from langchain_governor.engine.labels import Place
+from langchain_governor.engine.labels import Place, labels_at
 from langchain_governor.engine.run import new_id
 from langchain_governor.limits.demand import Demand
 from langchain_governor.models import catalog
@@ -19,25 +19,6 @@ from langchain_governor.usage.ledger import Ledger
 
 UNSET_CAP = 32_768
 USEFUL_REPLY = 128
-
-
-class Room(NamedTuple):
-    """How much one reply can write.
-
-    Attributes:
-        cap: The cap that is sent, else the model's maximum, else its window, else `UNSET_CAP`.
-        chosen: Whether that is the caller's own choice.
-    """
-
-    cap: int
-    chosen: bool
-
-
-def room_of(shape: Shape, limits: ModelLimits) -> Room:
-    """Return the most that one reply of a call can write."""
-    if shape.cap is None:
-        return Room(limits.max_output or limits.window or UNSET_CAP, False)
-    return Room(shape.cap, shape.cap != limits.max_output)
 
 
 def limits_of(target: Target, binding: ModelBinding | None, profile: object = None) -> ModelLimits:
@@ -63,9 +44,10 @@ async def load_tables(target: Target, limited: bool, io: IO) -> None:
         await load_vocabulary(target, io)
 
 
-def bare_demand(place: Place, labels: dict[str, str], target: Target) -> Demand:
+def bare_demand(place: Place, ledger: Ledger, target: Target) -> Demand:
     """Return a demand that says whose call it is, and asks for nothing yet."""
-    return Demand(id=new_id(), provider=target.provider, model=target.name, labels=labels, **place.inherited)
+    provider, name = target[:2]
+    return Demand(new_id(), provider, name, labels_at(place, ledger, name), place.origin)
 
 
 def cache_write_of(count: RequestCount, params: Params) -> str | None:
@@ -77,21 +59,18 @@ def cache_write_of(count: RequestCount, params: Params) -> str | None:
 
 
 def size_demand(
-    demand: Demand,
-    ledger: Ledger,
-    shape: Shape,
-    room: Room,
-    count: RequestCount,
-    cache_write: str | None,
+    demand: Demand, ledger: Ledger, shape: Shape, limits: ModelLimits, count: RequestCount, params: Params
 ) -> None:
     """Fill in a demand's worst case."""
     ceiling = demand.input_tokens = count.ceiling
     demand.expected_input_tokens = count.total
-    demand.output_cap, demand.cap_chosen = room
+    largest, window = limits
+    cap = demand.output_cap = shape.cap or largest or window or UNSET_CAP
+    demand.cap_chosen = shape.cap is not None and cap != largest
     demand.replies = shape.replies
-    demand.min_output = min(room.cap, shape.thinking_budget + USEFUL_REPLY)
-    rates = ledger.prices.worst_rates(shape.target, ceiling, time.time(), cache_write=cache_write)
-    if rates:
-        per_input, demand.output_usd, fixed = rates
-        demand.input_usd = per_input * ceiling + fixed
-        demand.expected_input_usd = per_input * count.total + fixed
+    demand.min_output = min(cap, shape.thinking_budget + USEFUL_REPLY)
+    cache_write = cache_write_of(count, params) if params else count.cache_write
+    if rates := ledger.prices.worst_rates(shape.target, ceiling, time.time(), cache_write=cache_write):
+        per_input, demand.output_rate, fixed = rates
+        demand.input_cost = per_input * ceiling + fixed
+        demand.expected_input_cost = per_input * count.total + fixed

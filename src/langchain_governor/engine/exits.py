@@ -42,10 +42,6 @@ class Stop:
         return {"stop_reason": _STOP_REASONS[self.refusal.kind], "jump_to": "end"}
 
 
-def _policy(governor: Frame) -> Account:
-    return next(iter(governor.accounts.values()))
-
-
 def _governor(place: Place) -> Frame | None:
     governor = place.frame.governor if place.frame else None
     return None if governor is None or governor.invocation.finished else governor
@@ -110,9 +106,8 @@ def stop(refusal: Refusal, place: Place, cut_at: int = 0) -> NoReturn:
         cut_at: The lowered cap that cut the call's reply short, if that is why it is stopped.
     """
     governor = _governor(place)
-    if governor is None:
+    if governor is None or (policy := governor.policy) is None:
         raise refusal_error(refusal)
-    policy = _policy(governor)
     # A missing price is the developer's to fix, so it is never shown as a reply or a question.
     behavior = "error" if refusal.reason == "unpriced" else policy.exit_behavior
     if behavior == "interrupt" and place.frame and loop_of(place.config):
@@ -149,7 +144,8 @@ def pending_stop(governor: Frame, messages: Sequence[BaseMessage]) -> Stop | Non
     if ending is None:
         return None
     # A second delivery means that the graph loops back to the model, which only an error can end.
-    if _policy(governor).exit_behavior != "end" or ending.refusal.reason == "unpriced" or ending.delivered:
+    ends = governor.policy and governor.policy.exit_behavior == "end"
+    if not ends or ending.refusal.reason == "unpriced" or ending.delivered:
         raise refusal_error(ending.refusal)
     ending.delivered = True
     return ending
@@ -195,9 +191,9 @@ async def admit(ledger: Ledger, demand: Demand, place: Place, io: IO, swapped: H
     if ledger.limited:
         place.run.ledgers.add(ledger)
         frame = place.frame
-        if frame and frame.governor and (policy := _policy(frame.governor)).exit_behavior == "interrupt":
-            await _resume(ledger, demand, place, frame, policy, io)
-    verdict = await (ledger.swap(swapped, demand, io) if swapped else ledger.hold(demand, io))
+        if frame and frame.policy and frame.policy.exit_behavior == "interrupt":
+            await _resume(ledger, demand, place, frame, frame.policy, io)
+    verdict = await ledger.hold(demand, io, swapped)
     if isinstance(verdict, Refusal):
         stop(verdict, place)
     return verdict

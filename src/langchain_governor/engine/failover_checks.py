@@ -19,6 +19,7 @@ from langchain_governor.engine.demands import load_tables
 from langchain_governor.engine.labels import current_ledgers, here, labels_at
 from langchain_governor.errors import StoreError, UnknownKeyError
 from langchain_governor.limits.verdict import LimitStatus
+from langchain_governor.models.money import from_picodollars
 from langchain_governor.models.target import Target
 from langchain_governor.usage.ledger import Ledger
 
@@ -87,7 +88,8 @@ def _is_low(status: LimitStatus, ask: Ask, target: Target, ledger: Ledger) -> bo
     rates = ledger.prices.worst_rates(target, tokens, time.time())
     if rates is None:
         return False
-    return status.limit - status.spent < tokens * rates[0] + _USUAL_REPLY_TOKENS * rates[1] + rates[2]
+    usual = tokens * rates[0] + _USUAL_REPLY_TOKENS * rates[1] + rates[2]
+    return status.limit - status.spent < from_picodollars(usual)
 
 
 def _is_for_one_model(status: LimitStatus, ledger: Ledger) -> bool:

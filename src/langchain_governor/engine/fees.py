@@ -11,12 +11,13 @@ from langchain_governor._upstream.usage import read_error
 from langchain_governor.engine.charges import error_name
 from langchain_governor.engine.demands import bare_demand
 from langchain_governor.engine.exits import admit
-from langchain_governor.engine.labels import Place, here, labels_at
+from langchain_governor.engine.labels import Place, here
 from langchain_governor.engine.scope import checked_labels, cost_labels
 from langchain_governor.errors import ConfigurationError
 from langchain_governor.limits.amounts import checked
 from langchain_governor.limits.label_values import label_text
 from langchain_governor.models.event import Kind, Status, UsageEvent
+from langchain_governor.models.money import picodollars
 from langchain_governor.models.target import Target
 from langchain_governor.usage.hold import Hold
 from langchain_governor.usage.ledger import Ledger
@@ -35,9 +36,10 @@ class Fee:
         self, ledger: Ledger, place: Place, kind: Kind, target: Target, cost: Decimal | None
     ) -> None:
         self._ledger, self._place, self.cost = ledger, place, cost
-        self.demand = bare_demand(place, labels_at(place, ledger, target.name), target)
+        self.demand = bare_demand(place, ledger, target)
         self.demand.kind = kind
-        self.demand.input_usd = self.demand.expected_input_usd = cost
+        if cost is not None:
+            self.demand.input_cost = self.demand.expected_input_cost = picodollars(cost)
 
     async def hold(self, io: IO) -> None:
         """Hold the cost against the limits, or stop."""
@@ -70,7 +72,7 @@ class Fee:
             count_source="estimate" if demand.kind == "embedding" and not free else "provider",
             latency_ms=(time.perf_counter() - self._clock) * 1000,
             error=None if error is None else error_name(error),
-            **self._place.inherited,
+            **demand.origin,
         )
         await self._ledger.settle(self._hold, event, io)
         self._place.tell(event)

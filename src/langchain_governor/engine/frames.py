@@ -46,6 +46,8 @@ class Frame:
         uuids: The UUID of the nearest agent binding, and of the one above it.
         bound: Whether that nearest binding is this graph's own.
         stops: On a governor, the refusals that ended one of its tasks, by the id of the message left there.
+        user: The identity that LangGraph Server authenticated for the outermost graph.
+        policy: The account whose `exit_behavior` decides here: the first of the governor's.
         answered: The tasks whose resume value has been looked at.
     """
 
@@ -74,6 +76,8 @@ class Frame:
             self.labels.setdefault("thread", invocation.thread)
 
         self._governor = parent and parent.governor
+        self.user: str | None = parent.user if parent else invocation.user
+        self.policy: Account | None = (parent and parent.policy) or next(iter(self.accounts.values()), None)
         step = name or ("agent" if invocation.is_agent else None)
         self.path: tuple[str, ...] = (parent.path if parent else ()) + ((step,) if step else ())
         above: tuple[UUID | None, UUID | None] = parent.uuids if parent else (None, None)

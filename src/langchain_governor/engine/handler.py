@@ -12,13 +12,15 @@ from langchain_governor._io import IO
 from langchain_governor._upstream.chunks import text_chunk
 from langchain_governor._upstream.dispatch import (
     EnforcingHandler,
+    Step,
     both_modes,
     hide_skipped_handlers,
     stream_wanted,
     watch_handler_errors,
 )
 from langchain_governor._upstream.graph import call_config
-from langchain_governor._upstream.targets import EMPTY, Params, shape_of_call, streams_with_usage
+from langchain_governor._upstream.per_model import EMPTY, Params
+from langchain_governor._upstream.targets import Shape, shape_of_call, streams_with_usage
 from langchain_governor._upstream.usage import Reading, read_decision
 from langchain_governor.engine.exits import admit
 from langchain_governor.engine.frames import Frame, frame_of
@@ -47,39 +49,28 @@ class MeterHandler(EnforcingHandler):
         config = call_config(metadata or EMPTY)
         place = place_of(metadata or EMPTY, parent_id, config, frame_of(config) or self.governed_frame)
         if place.frame is None and parent_id is None and (offered := offers.get()):
-            return place._replace(run=offered[0].place.run)  # A lone call is the run that its sender began.
+            place.run = offered[0].place.run  # A lone call is the run that its sender began.
         return place
 
     async def _start(
-        self,
-        io: IO,
-        serialized: Params | None,
-        messages: Sequence[BaseMessage],
-        *,
-        run_id: UUID,
-        parent_run_id: UUID | None = None,
-        metadata: Params | None = None,
-        invocation_params: Params | None = None,
-        batch_size: int = 1,
-        **_: Any,
+        self, io: IO, serialized: Params | None, messages: Sequence[BaseMessage], event: Params
     ) -> None:
+        """Hold a call on each of this handler's ledgers. `event` is the callback's keywords."""
+        run_id, params = event["run_id"], event.get("invocation_params") or EMPTY
         call = open_call(run_id)
-        params, fields = invocation_params or EMPTY, (serialized or EMPTY).get("kwargs") or EMPTY
         if call and call.params is not params:  # Another call, which was given the same run id.
             call = None
-        siblings = _siblings(metadata, call) if batch_size > 1 else []
+        batch = event.get("metadata") if event.get("batch_size", 1) > 1 else None
+        siblings = _siblings(batch, call) if batch else ()
         try:
             if call is None:
                 offered = offers.get()
                 call = offered[0].begin(run_id, messages, params) if offered else None
                 if call is None:
-                    place = self._place(metadata, parent_run_id)
-                    if siblings:
-                        place = place._replace(run=siblings[0].place.run)
-                    declared = own_metadata(place.frame, place.metadata, "ls_max_tokens")
-                    shape = shape_of_call(params, place.metadata, fields, declared)
-                    call = Call(run_id, place, shape, messages, params)
-                    call.batch = metadata if batch_size > 1 else None
+                    place = self._place(event.get("metadata"), event.get("parent_run_id"))
+                    place.run = siblings[0].place.run if siblings else place.run
+                    call = Call(run_id, place, _shape(place, params, serialized), messages, params)
+                    call.batch = batch
                 if io.is_async:
                     call.follow_task()
                 if wrapper := call.wrapper():
@@ -93,33 +84,32 @@ class MeterHandler(EnforcingHandler):
             for unsent in filter(None, (call, *siblings)):
                 await unsent.withdraw(io)
             raise
-        if call.allowance and batch_size == 1 and streams_with_usage(call.shape, params, fields):
+        if call.allowance and batch is None and streams_with_usage(call.shape, params, _fields(serialized)):
             wanting = weakref.ref(call)  # So that it can be cut off. The variable outlives the call.
             stream_wanted.set(lambda: (alive := wanting()) is not None and alive.is_open())
 
     @both_modes
-    async def on_chat_model_start(
+    def on_chat_model_start(
         self, io: IO, serialized: Params | None, messages: list[list[BaseMessage]], **kwargs: Any
-    ) -> None:
+    ) -> Step:
         """Hold a chat call, or refuse it."""
-        await self._start(io, serialized, messages[0], **kwargs)
+        return self._start(io, serialized, messages[0], kwargs)
 
     @both_modes
-    async def on_llm_start(
-        self, io: IO, serialized: Params | None, prompts: list[str], **kwargs: Any
-    ) -> None:
+    def on_llm_start(self, io: IO, serialized: Params | None, prompts: list[str], **kwargs: Any) -> Step:
         """Hold a call to a text-completion model, or refuse it."""
-        await self._start(io, serialized, [HumanMessage(prompts[0])], **kwargs)
+        return self._start(io, serialized, [HumanMessage(prompts[0])], kwargs)
 
     def on_llm_new_token(self, token: Any, *, run_id: UUID, chunk: Any = None, **_: Any) -> None:
         """Note a streamed chunk."""
         if call := open_call(run_id):
-            call.on_chunk(chunk if type(chunk) is ChatGenerationChunk else text_chunk(str(token)))
+            stream = call.stream or call.open_stream()
+            stream.on_chunk(chunk if type(chunk) is ChatGenerationChunk else text_chunk(str(token)))
 
     def on_stream_event(self, event: Any, *, run_id: UUID, **_: Any) -> None:
         """Note an event of a v3 stream."""
         if call := open_call(run_id):
-            call.on_event(event)
+            (call.stream or call.open_stream()).on_event(event)
 
     @both_modes
     async def on_llm_end(self, io: IO, response: LLMResult, *, run_id: UUID, **_: Any) -> None:
@@ -143,9 +133,8 @@ class MeterHandler(EnforcingHandler):
     async def _chain_start(self, io: IO, inputs: Any, kwargs: dict[str, Any]) -> None:
         """Hold a decision model's call, which LangChain reports as a chain."""
         if kwargs.get("run_type") == "llm":
-            await self._start(
-                io, None, [HumanMessage(str(inputs))], invocation_params=_DECISION_PARAMS, **kwargs
-            )
+            event = kwargs | {"invocation_params": _DECISION_PARAMS}
+            await self._start(io, None, [HumanMessage(str(inputs))], event)
 
     @both_modes
     async def on_chain_start(self, io: IO, serialized: Any, inputs: Any, **kwargs: Any) -> None:
@@ -163,6 +152,15 @@ class MeterHandler(EnforcingHandler):
         """Settle a decision model's call that failed."""
         if call := open_call(run_id):
             await call.end(io, None, error)
+
+
+def _fields(serialized: Params | None) -> Params:
+    return (serialized or EMPTY).get("kwargs") or EMPTY
+
+
+def _shape(place: Place, params: Params, serialized: Params | None) -> Shape:
+    declared = own_metadata(place.frame, place.metadata, "ls_max_tokens")
+    return shape_of_call(params, place.metadata, _fields(serialized), declared)
 
 
 async def _hold(call: Call, ledger: Ledger, can_wait: bool, io: IO) -> Hold:

@@ -2,8 +2,9 @@
 
 import logging
 from collections.abc import Mapping
+from dataclasses import dataclass
 from enum import Enum
-from typing import Any, NamedTuple
+from typing import Any
 from uuid import UUID
 
 from langchain_governor._upstream.binding import ModelBinding, binding_in
@@ -12,7 +13,7 @@ from langchain_governor.engine.frames import Frame, frame_of
 from langchain_governor.engine.run import Run, chain_run
 from langchain_governor.engine.scope import Listener, routing, scope
 from langchain_governor.errors import ConfigurationError
-from langchain_governor.limits.label_values import BUILT_IN, label_text
+from langchain_governor.limits.label_values import label_text
 from langchain_governor.models.event import UsageEvent
 from langchain_governor.models.routing import AgentRoutingDecision
 from langchain_governor.usage.ledger import Ledger
@@ -21,7 +22,8 @@ from langchain_governor.usage.ledger import Ledger
 _SCALARS = (str, int, float, UUID, Enum)
 
 
-class Place(NamedTuple):
+@dataclass(slots=True)
+class Place:
     """Where a call is made.
 
     Attributes:
@@ -31,7 +33,7 @@ class Place(NamedTuple):
         config: The config of the runnable that makes it.
         helper: The kind of LangChain helper that makes it, such as `summarization`.
         binding: What the runtime knows about its model.
-        inherited: The fields that its demand and its event take from here.
+        origin: The fields that its demand and its event take from here.
         listeners: Who hears its event, besides the recorder's subscribers.
     """
 
@@ -41,7 +43,7 @@ class Place(NamedTuple):
     config: Config | None
     helper: str | None
     binding: ModelBinding | None
-    inherited: dict[str, Any]
+    origin: dict[str, Any]
     listeners: tuple[Listener, ...]
 
     @property
@@ -70,7 +72,7 @@ def place_of(
     """Describe a call from its metadata, the chain that makes it, and the graph that it is made in."""
     block = scope.get()
     binding = binding_in(metadata)
-    helper = own_metadata(frame, metadata, "lc_source")
+    helper = own_metadata(frame, metadata, "lc_source") if "lc_source" in metadata else None
     runtime_uuid, parent_uuid = frame.uuids if frame else (None, None)
     listeners = block.listeners
     decision: AgentRoutingDecision | None = None if helper else routing.get()
@@ -82,7 +84,7 @@ def place_of(
         if binding.on_event:
             listeners = (*listeners, binding.on_event)
     path = frame.path if frame else ()
-    inherited = {
+    origin = {
         "runtime_uuid": runtime_uuid,
         "parent_uuid": parent_uuid,
         "path": (*path, str(helper)) if helper else path,
@@ -90,7 +92,7 @@ def place_of(
         "profile_version": version,
     }
     run = frame.run if frame else block.run or chain_run(parent_id)
-    return Place(run, frame, metadata, config, helper, binding, inherited, listeners)
+    return Place(run, frame, metadata, config, helper, binding, origin, listeners)
 
 
 def here(config: Config | None = None, model_metadata: Mapping[str, Any] | None = None) -> Place:
@@ -106,26 +108,32 @@ def here(config: Config | None = None, model_metadata: Mapping[str, Any] | None 
         }
     if not merged:
         return place_of(model_metadata or {}, None, None, None)
-    metadata = merged.get("metadata") or {}
+    return place_in(merged, frame_of(merged), model_metadata)
+
+
+def place_in(config: Config, frame: Frame | None, model_metadata: Mapping[str, Any] | None) -> Place:
+    """Do what `here` does, for a config that is complete and whose frame is known."""
+    metadata = config.get("metadata") or {}
     return place_of(
         {**metadata, **model_metadata} if model_metadata else metadata,
-        getattr(merged.get("callbacks"), "parent_run_id", None),
-        merged,
-        frame_of(merged),
+        None if frame else getattr(config.get("callbacks"), "parent_run_id", None),
+        config,
+        frame,
     )
 
 
 def labels_at(place: Place, ledger: Ledger, model: str | None = None) -> dict[str, str]:
     """Return a call's labels. Each source overrides those before it. Only the first two are a client's."""
-    frame, metadata = place.frame, place.metadata
+    frame, metadata, run = place.frame, place.metadata, place.run
     context = frame.invocation.context if frame else None
+    given = {**run.metadata, **metadata} if run.metadata else metadata
     labels = {}
     for key in ledger.label_keys:
-        value = metadata.get(key, place.run.metadata.get(key))
+        value = given.get(key)
         if context is not None:
             found = context.get(key) if isinstance(context, Mapping) else getattr(context, key, None)
             value = found if isinstance(found, _SCALARS) else value
-        if value is not None and isinstance(value, _SCALARS) and key not in BUILT_IN:
+        if value is not None and isinstance(value, _SCALARS):
             labels[key] = label_text(key, value)
     if place.binding:
         labels.update(place.binding.labels)
@@ -138,8 +146,8 @@ def labels_at(place: Place, ledger: Ledger, model: str | None = None) -> dict[st
         if (thread := configurable.get("thread_id", metadata.get("thread_id"))) is not None:
             labels["thread"] = label_text("thread", thread)
     labels.update(scope.get().labels)
-    if frame and (user := frame.root.invocation.user) is not None:
-        labels["user"] = label_text("user", user)
+    if frame and frame.user is not None:
+        labels["user"] = label_text("user", frame.user)
     for key, function in ledger.label_functions.items():
         # A function that has no answer leaves the label unset: a client must not fill the gap.
         value = function({"configurable": {}, **(place.config or {}), "metadata": metadata})
@@ -147,8 +155,8 @@ def labels_at(place: Place, ledger: Ledger, model: str | None = None) -> dict[st
             labels.pop(key, None)
         else:
             labels[key] = label_text(key, value)
-    labels["run"] = place.run.id
-    labels.setdefault("thread", place.run.id)
+    labels["run"] = run.id
+    labels.setdefault("thread", run.id)
     if model:
         labels["model"] = model
     return labels

@@ -8,34 +8,28 @@ from collections.abc import Sequence
 from contextvars import ContextVar
 from functools import partial
 from itertools import zip_longest
-from typing import NamedTuple
 from uuid import UUID, uuid4
 
 from langchain_core.messages import BaseMessage
 from langchain_core.outputs import ChatGenerationChunk, LLMResult
 
 from langchain_governor._io import IO
-from langchain_governor._upstream.chunks import EventText, chunk_text, partial_result
+from langchain_governor._upstream.chunks import partial_result
 from langchain_governor._upstream.model_limits import ModelLimits
-from langchain_governor._upstream.schemas import format_in
-from langchain_governor._upstream.targets import Params, Shape
+from langchain_governor._upstream.per_model import Params
+from langchain_governor._upstream.schemas import extras_in
+from langchain_governor._upstream.targets import Shape
 from langchain_governor._upstream.usage import Reading, read_error, read_result
 from langchain_governor.engine.charges import event_of_hold, events_of, warn_no_usage
-from langchain_governor.engine.counting import (
-    RequestCount,
-    count_request,
-    count_text,
-)
+from langchain_governor.engine.counting import RequestCount, count_request
 from langchain_governor.engine.demands import (
     bare_demand,
-    cache_write_of,
     limits_of,
     load_tables,
-    room_of,
     size_demand,
 )
-from langchain_governor.engine.exits import stop
-from langchain_governor.engine.labels import Place, labels_at
+from langchain_governor.engine.labels import Place
+from langchain_governor.engine.stream import Stream
 from langchain_governor.limits.demand import Demand
 from langchain_governor.models.event import UsageEvent
 from langchain_governor.models.price_book import PriceBook
@@ -51,21 +45,11 @@ _alias: ContextVar[tuple[int, int]] = ContextVar("governor_alias", default=(-1, 
 # The key of the outermost call that was started in this context.
 _outermost: ContextVar[int] = ContextVar("governor_outermost", default=-1)
 
-# A stream is cut off a little early, since its tokens are only estimated.
-_CUT_MARGIN = 1.1
-
 
 def open_call(run_id: UUID) -> "Call | None":
     """Return the call that an event is about, unless it has ended."""
     key, (shared, alias) = run_id.int, _alias.get()
     return open_calls.get(alias if key == shared else key)
-
-
-class Tab(NamedTuple):
-    """What one ledger holds for a call, and the prices that it was held at."""
-
-    hold: Hold
-    prices: PriceBook
 
 
 class Call:
@@ -76,37 +60,33 @@ class Call:
         shape: Its model and output cap.
         messages: Its messages.
         params: Its other parameters.
-        tabs: Its hold on each ledger.
-        chunks: What has been streamed.
+        tabs: Its hold on each ledger, and the prices that it was held at.
+        stream: What it has streamed, once it has begun to.
         batch: The metadata that it shares with the other prompts of one `generate`, if it has any.
         counted: Its local count, once that was needed.
         began: When it was sent, by the calendar.
         clock: The same, by the performance counter.
-        first_chunk: When its first chunk came, by that counter.
-        cut_off: Whether its stream was cut off.
         reading: What the provider reported, once it has ended.
         allowance: The hold whose output cap the stream is cut off at, when the call's own cap is beyond it.
     """
 
-    batch: Params | None = None
-    counted: RequestCount | None = None
-    reading: Reading | None = None
-    allowance: Hold | None = None
-    first_chunk: float | None = None
-    _events: EventText | None = None
-    _task: "asyncio.Task[object] | None" = None
-    _inner: tuple["Call", ...] = ()
-    _written = 0
-    _uncounted = ""
-    cut_off = False
-    began = clock = 0.0
+    __slots__ = (
+        "__weakref__", "_dropped", "_inner", "_key", "_task", "allowance", "batch", "began", "clock",
+        "counted", "messages", "params", "place", "reading", "shape", "stream", "tabs",
+    )  # fmt: skip
 
     def __init__(
         self, run_id: UUID, place: Place, shape: Shape, messages: Sequence[BaseMessage], params: Params
     ) -> None:
         self.place, self.shape, self.messages, self.params = place, shape, messages, params
-        self.tabs: dict[Ledger, Tab] = {}
-        self.chunks: list[ChatGenerationChunk] = []
+        self.tabs: dict[Ledger, tuple[Hold, PriceBook]] = {}
+        self.stream: Stream | None = None
+        self.batch: Params | None = None
+        self.counted: RequestCount | None = None
+        self.reading: Reading | None = None
+        self.allowance: Hold | None = None
+        self._task: asyncio.Task[object] | None = None
+        self._inner: tuple[Call, ...] = ()
         self._key = key = run_id.int
         if _alias.get()[0] == key or open_calls.setdefault(key, self) is not self:
             self._key = uuid4().int
@@ -126,8 +106,8 @@ class Call:
     async def make_way(self, inner: "Call", io: IO) -> None:
         """Give up the holds, which a call that this one's model makes would otherwise wait for."""
         self._inner += (inner,)
-        for ledger, tab in self.tabs.items():
-            await ledger.release(tab.hold, io)
+        for ledger, (hold, _) in self.tabs.items():
+            await ledger.release(hold, io)
 
     def _passed_on(self, ledger: Ledger, reading: Reading | None) -> bool:
         """Return whether this call only reports what inner calls have been charged for on a ledger."""
@@ -139,14 +119,7 @@ class Call:
     def count(self) -> RequestCount:
         """Return the local count of the request."""
         if self.counted is None:
-            params = self.params
-            self.counted = count_request(
-                self.shape.target,
-                self.messages,
-                tools=params.get("tools") or (),
-                tool_choice=params.get("tool_choice"),
-                response_format=format_in(params),
-            )
+            self.counted = count_request(self.shape.target, self.messages, None, *extras_in(self.params))
         return self.counted
 
     async def demand(
@@ -155,17 +128,16 @@ class Call:
         """Return the call's worst case. A ledger with no limits needs no count."""
         place, shape = self.place, self.shape
         await load_tables(shape.target, ledger.limited, io)
-        demand = bare_demand(place, labels_at(place, ledger, shape.target.name), shape.target)
+        demand = bare_demand(place, ledger, shape.target)
         if ledger.limited:
             demand.can_wait = can_wait
-            room = room_of(shape, limits or limits_of(shape.target, place.binding))
-            count = self.count()
-            size_demand(demand, ledger, shape, room, count, cache_write_of(count, self.params))
+            limits = limits or limits_of(shape.target, place.binding)
+            size_demand(demand, ledger, shape, limits, self.count(), self.params)
         return demand
 
     def admitted(self, ledger: Ledger, hold: Hold) -> None:
         """Note a ledger's hold. Time spent waiting for it is not the call's latency."""
-        self.tabs[ledger] = Tab(hold, ledger.prices)
+        self.tabs[ledger] = hold, ledger.prices
         if hold.open_ended and (self.allowance is None or hold.output_cap < self.allowance.output_cap):
             self.allowance = hold
         self.began, self.clock = time.time(), time.perf_counter()
@@ -178,7 +150,7 @@ class Call:
         if self._task:
             self._task.remove_done_callback(self._task_done)
             self._task = None
-        return self.is_open() and open_calls.pop(self._key, None) is self
+        return open_calls.get(self._key) is self and open_calls.pop(self._key, None) is self
 
     def follow_task(self) -> None:
         """Settle the call if the running task is cancelled, which older LangChain does not report."""
@@ -190,40 +162,21 @@ class Call:
         if task.cancelled() and (events := self.abandon(asyncio.CancelledError())):
             self.place.tell(events[0])
 
-    def on_chunk(self, chunk: ChatGenerationChunk) -> None:
-        """Keep a streamed chunk, and cut the stream off if the money has run out."""
-        chunks = self.chunks
-        if not chunks:
-            self.first_chunk = time.perf_counter()
-        elif chunks[-1] is chunk:  # From a second handler.
-            return
-        chunks.append(chunk)
-        if self.allowance and (text := chunk_text(chunk)):
-            self._watch(self.allowance, text)
+    def open_stream(self) -> Stream:
+        """Begin the call's stream."""
+        self.stream = Stream(self.shape.target, self.place, self.allowance)
+        return self.stream
 
-    def _watch(self, allowance: Hold, text: str) -> None:
-        """Count the output only when it could have run out: a character is at most four tokens."""
-        self._uncounted += text
-        left = allowance.output_cap / _CUT_MARGIN - self._written
-        if len(self._uncounted) * (1 if self._uncounted.isascii() else 4) >= left:
-            written, self._uncounted = max(1, count_text(self.shape.target, self._uncounted)), ""
-            self._written += written
-            if written >= left:
-                self.cut_off = True
-                stop(allowance.stop(), self.place, allowance.output_cap)
-
-    def on_event(self, event: Params) -> None:
-        """Take an event of a v3 stream as a chunk, unless the model reports its chunks as well."""
-        if self._events is None:
-            self._events = EventText()
-        if chunk := self._events.chunk(event, self.chunks):
-            self.on_chunk(chunk)
+    @property
+    def chunks(self) -> Sequence[ChatGenerationChunk]:
+        """What has been streamed."""
+        return self.stream.chunks if self.stream else ()
 
     async def withdraw(self, io: IO) -> None:
         """Give the holds back, for a call that was never sent."""
         if self._close():
-            for ledger, tab in self.tabs.items():
-                await ledger.release(tab.hold, io)
+            for ledger, (hold, _) in self.tabs.items():
+                await ledger.release(hold, io)
 
     async def end(
         self, io: IO, result: LLMResult | Reading | None, error: BaseException | None = None
@@ -240,12 +193,12 @@ class Call:
             logger.exception(
                 "The usage of a call to %s could not be read. It is charged its hold.", self.shape.target
             )
-            events = [event_of_hold(self, tab.hold) for tab in self.tabs.values()]
+            events = [event_of_hold(self, hold) for hold, _ in self.tabs.values()]
         if self._inner and all(self._passed_on(ledger, self.reading) for ledger in self.tabs):
             return
-        for (ledger, tab), event in zip(self.tabs.items(), events, strict=True):
+        for (ledger, (hold, _)), event in zip(self.tabs.items(), events, strict=True):
             if not (self._inner and self._passed_on(ledger, self.reading)):
-                await ledger.settle(tab.hold, event, io)
+                await ledger.settle(hold, event, io)
         self.place.tell(events[0])
         if error is None and self.reading and self.reading.usage is None and not self.reading.cached:
             warn_no_usage(self)
@@ -255,8 +208,8 @@ class Call:
         if not self._close():
             return []
         events = events_of(self, self._read(None, error), error) if error else []
-        for (ledger, tab), event in zip_longest(self.tabs.items(), events):
-            ledger.settle_soon(tab.hold, event)
+        for (ledger, (hold, _)), event in zip_longest(self.tabs.items(), events):
+            ledger.settle_soon(hold, event)
         return events
 
     def _read(self, result: LLMResult | Reading | None, error: BaseException | None) -> Reading:

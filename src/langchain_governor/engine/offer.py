@@ -8,7 +8,7 @@ has the sender send again.
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Self, TypeVar
 from uuid import UUID
 
@@ -16,24 +16,23 @@ from langchain_core.globals import get_llm_cache
 from langchain_core.messages import BaseMessage, SystemMessage, convert_to_messages
 
 from langchain_governor._io import IO, drive
+from langchain_governor._upstream.binding import binding_of
 from langchain_governor._upstream.caps import cap_key, provider_cap_key, with_cap
 from langchain_governor._upstream.errors import Resend
-from langchain_governor._upstream.graph import Config
 from langchain_governor._upstream.model_limits import ModelLimits
-from langchain_governor._upstream.schemas import format_in
-from langchain_governor._upstream.targets import Params, chat_model_in, fallbacks_of, shape_of
+from langchain_governor._upstream.per_model import Params, per_model
+from langchain_governor._upstream.schemas import Extras, extras_in
+from langchain_governor._upstream.targets import Shape, chat_model_in, fallbacks_of, shape_of
 from langchain_governor.engine.context_tools import count_tools
 from langchain_governor.engine.counting import count_request
 from langchain_governor.engine.demands import (
     bare_demand,
-    cache_write_of,
     limits_of,
     load_tables,
-    room_of,
     size_demand,
 )
 from langchain_governor.engine.exits import admit, stop
-from langchain_governor.engine.labels import Place, here, labels_at
+from langchain_governor.engine.labels import Place, labels_at
 from langchain_governor.engine.meter import Call
 from langchain_governor.errors import StoreError
 from langchain_governor.limits.demand import Demand
@@ -43,6 +42,7 @@ from langchain_governor.usage.ledger import Ledger
 
 T = TypeVar("T")
 Settings = dict[str, Any]
+Locate = Callable[[Params | None], Place]
 
 offers: ContextVar[tuple["Offer", ...]] = ContextVar("governor_offers", default=())
 
@@ -53,23 +53,44 @@ _SAFE_CAP = 4096
 _SLACK_TOKENS = 32
 
 
+@dataclass(slots=True)
+class _Terms:
+    """What an offer needs to know of a model and a call's keywords.
+
+    Attributes:
+        shape: The call's shape.
+        key: The keyword that lowers its cap.
+        metadata: The chat model's metadata.
+        limits: The chat model's limits, once the tables that they come from are loaded.
+    """
+
+    shape: Shape
+    key: str | None
+    metadata: Params | None
+    limits: ModelLimits | None = None
+
+
+@per_model
+def _terms_of(model: object, settings: Params) -> _Terms:
+    metadata = getattr(chat_model_in(model), "metadata", None)
+    return _Terms(shape_of(model, settings), cap_key(model, settings), metadata)
+
+
 class Offer:
     """One request whose sender can lower its cap.
 
-    Attributes:
+    Args:
         ledger: The ledger that it is held on.
-        place: Where it is made.
-        direct: Whether nothing can change the request on its way to the model. The callback then needs to
-            look at nothing.
+        model: The model that it is sent to.
+        messages: Its messages.
+        settings: Its keywords.
+        io: How the sender waits.
+        locate: Gives the place of a call by a model with some metadata.
+        system: Its system message, if that is not among the messages.
+        extras: Its tools, tool choice and response format, when `settings` does not have them.
+        direct: Whether no middleware lies between the sender and the model. If that is a chat model, the
+            callback then needs to look at nothing.
     """
-
-    direct = False
-    _hold: Hold | None = None  # Until the callback takes it.
-    _lowered: Hold | None = None  # The hold that set `_cap`.
-    _cap: int | None = None
-    _cut_at = 0
-    _resends = 0
-    _resending = False
 
     def __init__(
         self,
@@ -78,20 +99,26 @@ class Offer:
         messages: Sequence[BaseMessage],
         settings: Settings,
         io: IO,
-        config: Config | None = None,
+        locate: Locate,
         system: SystemMessage | None = None,
-        extras: Settings | None = None,
+        extras: Extras | None = None,
+        direct: bool = False,
     ) -> None:
-        """Take the request. `extras` are the tools and the like, when `settings` does not have them."""
         self.ledger, self._model, self._io = ledger, chat_model_in(model), io
-        self._messages, self._system = messages, system
-        self._settings, self._extras = settings, extras or settings
-        self._shape = shape_of(model, settings)
-        self._key = cap_key(model, settings)
+        self._messages, self._system, self._settings = messages, system, settings
+        self._extras = extras or extras_in(settings)
+        self._terms = terms = _terms_of(model, settings)
+        self._key = terms.key
+        self.place = locate(terms.metadata)
         self._calls: list[Call] = []
+        self._hold: Hold | None = None  # Until the callback takes it.
+        self._lowered: Hold | None = None  # The hold that set `_cap`.
+        self._cap: int | None = None
+        self._cut_at = self._resends = 0
+        self._resending = False
+        self._direct = direct and model is self._model
         if model is not self._model and fallbacks_of(model):
             self._resends = _MAX_RESENDS  # A request to send again would be taken for a failure.
-        self.place: Place = here(config, getattr(self._model, "metadata", None))
 
     async def send(self, send: Callable[[Settings], Awaitable[T]]) -> T:
         """Hold and send, again if the cap must change. A reply that our cap cut short is not returned."""
@@ -116,7 +143,7 @@ class Offer:
                     if not await self.cut_short():
                         raise
                 else:
-                    if not await self.cut_short():
+                    if not (self._cap and await self.cut_short()):
                         return result
         finally:
             offers.reset(token)
@@ -156,7 +183,8 @@ class Offer:
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         """Give back what was not used, and settle a call that got no end event."""
         io = self._io
-        await self._release(io)
+        if self._hold:
+            await self._release(io)
         for call in self._calls:
             if call.is_open():
                 never_sent = not call.chunks and (error is None or isinstance(error, Exception))
@@ -168,29 +196,21 @@ class Offer:
             await self.ledger.release(hold, io)
 
     async def _reserve(self, io: IO) -> None:
-        ledger, place, shape, extras = self.ledger, self.place, self._shape, self._extras
-        await load_tables(shape.target, True, io)
-        count = count_request(
-            shape.target,
-            self._messages,
-            system=self._system,
-            tools=extras.get("tools"),
-            tool_choice=extras.get("tool_choice"),
-            response_format=format_in(extras),
-        )
-        self._count = count
-        if not self.direct:
+        ledger, place, terms = self.ledger, self.place, self._terms
+        target = terms.shape.target
+        if terms.limits is None:
+            await load_tables(target, True, io)
+            terms.limits = limits_of(target, binding_of(self._model), getattr(self._model, "profile", None))
+        self._count = count = count_request(target, self._messages, self._system, *self._extras)
+        if not self._direct:
             sent = self._sent = [self._system, *self._messages] if self._system else list(self._messages)
             self._last_content = getattr(sent[-1], "content", None) if sent else None
-        limits = limits_of(shape.target, place.binding, getattr(self._model, "profile", None))
-        demand = bare_demand(place, labels_at(place, ledger, shape.target.name), shape.target)
-        size_demand(
-            demand, ledger, shape, room_of(shape, limits), count, cache_write_of(count, self._settings)
-        )
+        demand = bare_demand(place, ledger, target)
+        size_demand(demand, ledger, terms.shape, terms.limits, count, self._settings)
         demand.can_lower = True
         self._ask_for_more(demand)
         self._lowered = self._cap = None
-        self._keep(await admit(ledger, demand, place, io), limits)
+        self._keep(await admit(ledger, demand, place, io), terms.limits)
 
     def _ask_for_more(self, demand: Demand) -> None:
         """After a reply was cut short, ask for all that is left, and for more than it had."""
@@ -229,19 +249,17 @@ class Offer:
             return False
         if demand.output_cap > hold.output_cap or demand.input_tokens > held.input_tokens + _SLACK_TOKENS:
             return False
-        if held.input_usd is None or demand.input_usd is None:
-            return held.input_usd is demand.input_usd
-        same_rate = demand.input_usd * held.input_tokens <= held.input_usd * demand.input_tokens
-        return same_rate and demand.output_usd <= held.output_usd
+        if held.input_cost is None or demand.input_cost is None:
+            return held.input_cost is demand.input_cost
+        same_rate = demand.input_cost * held.input_tokens <= held.input_cost * demand.input_tokens
+        return same_rate and demand.output_rate <= held.output_rate
 
     def begin(self, run_id: UUID, messages: Sequence[BaseMessage], params: Params) -> Call | None:
         """Return the call that is starting, with its hold, if this offer is direct and holds for it."""
-        held, shape = self._hold, self._shape
-        if not self.direct or held is None or params.get("model", shape.target.name) != shape.target.name:
+        held, shape = self._hold, self._terms.shape
+        if not self._direct or held is None or params.get("model", held.demand.model) != held.demand.model:
             return None
-        call = Call(
-            run_id, self.place, shape._replace(cap=self._cap) if self._cap else shape, messages, params
-        )
+        call = Call(run_id, self.place, shape.capped(self._cap) if self._cap else shape, messages, params)
         self._hold, call.counted = None, self._count
         call.admitted(self.ledger, held)
         self._calls.append(call)
@@ -249,20 +267,19 @@ class Offer:
 
     def take(self, call: Call) -> Hold | None:
         """Hand the hold over without counting the messages again, if the call is just what was held for."""
-        held, shape, params = self._hold, self._shape, call.params
+        held, shape, params = self._hold, self._terms.shape, call.params
         if (
             held is None
-            or self.direct
+            or self._direct
             or self._resends
-            or call.shape != (shape.target, self._cap or shape.cap, *shape[2:])
+            or call.shape != (shape.capped(self._cap) if self._cap else shape)
         ):
             return None
         count, sent, content = self._count, self._sent, self._last_content
         if call.messages != sent or (sent and sent[-1].content is not content) or "cache_control" in params:
             return None
         has_system = bool(sent) and sent[0].type == "system"
-        tools, choice = params.get("tools") or (), params.get("tool_choice")
-        declared = count_tools(count.meter, tools, choice, format_in(params), has_system)
+        declared = count_tools(count.meter, *extras_in(params), has_system)
         if declared.tokens > count.tools + _SLACK_TOKENS or call.place.binding is not self.place.binding:
             return None
         if declared.cache_write not in (None, count.cache_write):
@@ -277,10 +294,10 @@ class Offer:
         """Return the hold for a call that started while this offer was being sent, but differs from it."""
         target = call.shape.target
         profile = None
-        if target[:2] == self._shape.target[:2]:  # The model object knows more than a callback is told.
+        if target[:2] == self._terms.shape.target[:2]:  # The model object knows more than a callback is told.
             profile = getattr(self._model, "profile", None)
             if call.shape.cap is None and self._owns(call):
-                call.shape = call.shape._replace(cap=shape_of(self._model).cap)
+                call.shape = call.shape.capped(shape_of(self._model).cap)
         limits = limits_of(target, call.place.binding, profile)
         demand = await call.demand(self.ledger, can_wait, io, limits)
         held, self._hold = self._hold, None
@@ -294,7 +311,7 @@ class Offer:
         may_resend = self._resends < _MAX_RESENDS and not ignored
         if self._model is None:  # A configurable model, which is known only now.
             self._key = provider_cap_key(target.provider)
-        same_kind = target.provider == self._shape.target.provider
+        same_kind = target.provider == self._terms.shape.target.provider
         demand.can_lower = bool(may_resend and self._key and (same_kind or provider_cap_key(target.provider)))
         self._ask_for_more(demand)
         hold = await admit(self.ledger, demand, call.place, io, held)

@@ -95,7 +95,8 @@ class PromptPolicy:
 
     async def content(self, request: Request, io: IO) -> Content:
         """Return what to add to this request's system message."""
-        prompt = await io.resolve(self.source(request)) if callable(self.source) else self.source
+        made: Any = self.source(request) if callable(self.source) else self.source
+        prompt = made if isinstance(made, str) else await io.resolve(made)
         if isinstance(prompt, str):
             return prompt
         if isinstance(prompt, SystemMessage):

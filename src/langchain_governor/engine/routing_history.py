@@ -75,9 +75,11 @@ def _continues(seen: list[Any], messages: list[M]) -> bool:
 
 
 def _port(messages: list[M], dialect: Dialect) -> tuple[list[M], bool]:
+    if not (places := may_need_porting(messages)):
+        return messages, False
     changes = {
         place: ported
-        for place in may_need_porting(messages)
+        for place in places
         if (ported := portable_message(messages[place], dialect)) is not messages[place]
     }
     if not changes:

@@ -1,6 +1,7 @@
 """A run: one top-level invocation, all beneath it, and its resumptions."""
 
 import os
+import random
 import threading
 import time
 from collections import OrderedDict
@@ -14,10 +15,15 @@ if TYPE_CHECKING:
 
 _MAX_PARKED = 10_000
 
+# Not `os.urandom`, which lets go of the interpreter lock and so costs a busy process a thread switch.
+_random = random.Random()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_random.seed)
+
 
 def new_id() -> str:
     """Return a unique id that sorts by time."""
-    return f"{time.time_ns():x}{os.urandom(8).hex()}"
+    return f"{time.time_ns():x}{_random.getrandbits(64):016x}"
 
 
 class Run:

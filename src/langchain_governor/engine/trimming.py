@@ -18,7 +18,7 @@ def trim(messages: Sequence[BaseMessage], count: RequestCount, limit: float) -> 
     """Return the messages to send so that the request's local count is within `limit`, if any are so few."""
     meter, entries = count.meter, count.entries
     history = count.messages
-    room = limit - count.local + (entries[-1].tokens + entries[-1].thoughts - 1 if entries else 0)
+    room = limit - count.local + (entries[-1].tokens + entries[-1].carried.thoughts - 1 if entries else 0)
     pinned = [index for index, message in enumerate(history) if is_pinned(message)]
     plan = plan_trim([entry.role for entry in entries], [entry.own for entry in entries], pinned, room)
     kept = [

@@ -11,8 +11,12 @@ from langchain_governor.limits.rule import Claim, Key
 
 SMALLEST_SHARE = 4096
 TURN_SECONDS = 1.0
+# A call that asks for no more than one such share of what is free goes as it is.
+_SHARES = 4
 
 Lowered = Literal["share", "budget"] | None
+# What a call needs of one counter.
+Ask = tuple[Claim, Counter, int]
 
 
 @dataclass(slots=True)
@@ -57,19 +61,19 @@ class Admitted:
 
     Attributes:
         output_cap: The output that was held for, per reply.
-        lowered: Why that is less than the call asked for.
-        open_ended: Whether the call's cap can't be lowered, and it holds all that is left.
-        bound: The budget that set the cap, if one did.
         enclosing: Whether other calls may be made inside this one.
         taken: For each claim, the amount held and the counter's `opened`, or a rate's time of admission.
+        lowered: Why the cap is less than the call asked for.
+        open_ended: Whether the call's cap can't be lowered, and it holds all that is left.
+        bound: The budget that set the cap, if one did.
     """
 
     output_cap: int
-    lowered: Lowered
-    open_ended: bool
-    bound: Standing | None
     enclosing: bool
     taken: list[tuple[int, float]]
+    lowered: Lowered = None
+    open_ended: bool = False
+    bound: Standing | None = None
 
 
 @dataclass(slots=True)
@@ -92,19 +96,46 @@ class Blocked:
 def admit(request: Request, counters: Sequence[Counter], now: float) -> Admitted | Blocked:
     """Decide on a call. If it may go, take its worst case from every counter; if not, from none."""
     demand = request.demand
-    pairs = list(zip(request.claims, counters, strict=True))
-    for claim, counter in pairs:
+    admitted = Admitted(demand.output_cap, demand.kind in ("tool", "spend"), [])
+    asks: list[Ask] = []
+    is_tight = bool(request.behind)
+    for claim, counter in zip(request.claims, counters, strict=True):
         counter.advance(claim, now)
+        worst = claim.fixed + claim.each * demand.output_cap
+        asks.append((claim, counter, worst))
+        if counter.turn or worst * _SHARES > claim.amount + counter.granted - counter.spent - counter.held:
+            is_tight = True
+    if is_tight:
+        fitted = _fit(request, asks, admitted, now)
+        if isinstance(fitted, Blocked):
+            return fitted
+        if blocked := _queue(request, fitted, now):
+            return blocked
+        asks = fitted
 
+    for claim, counter, need in asks:
+        if claim.rule.span:
+            admitted.taken.append((need, counter.add_to_log(need, now, claim.rule.span)))
+        else:
+            counter.held += need
+            if admitted.enclosing:
+                counter.enclosing += need
+            admitted.taken.append((need, counter.opened))
+    return admitted
+
+
+def _fit(request: Request, asks: list[Ask], admitted: Admitted, now: float) -> list[Ask] | Blocked:
+    """Lower `admitted`'s cap to what is unspent, and return what the call then needs, or its refusal."""
+    demand = request.demand
     cap = demand.output_cap
     useful = min(cap, max(demand.min_output, 1))
     lowered: Lowered = None
     bound = None
     if demand.can_lower and demand.take_share and not demand.cap_chosen:
-        for claim, counter in pairs:
+        for claim, counter, _ in asks:
             if claim.each:
                 free = claim.amount + counter.granted - counter.spent - counter.held
-                share = max((free // 4 - claim.fixed) // claim.each, SMALLEST_SHARE, useful)
+                share = max((free // _SHARES - claim.fixed) // claim.each, SMALLEST_SHARE, useful)
                 if share < cap:
                     bound = _standing(claim, counter, claim.fixed + claim.each * cap, now)
                     cap, lowered = share, "share"
@@ -112,11 +143,11 @@ def admit(request: Request, counters: Sequence[Counter], now: float) -> Admitted
     asked = cap
     unspents = []
     refusals = []
-    for claim, counter in pairs:
+    for claim, counter, _ in asks:
         unspent = claim.amount
         if not claim.rule.span:
             unspent += counter.granted - counter.spent - (counter.enclosing if request.nested else 0)
-        unspents.append(unspent)
+        unspents.append((claim, counter, unspent))
         worst = claim.fixed + claim.each * asked
         if worst <= unspent or not worst:
             continue
@@ -131,35 +162,34 @@ def admit(request: Request, counters: Sequence[Counter], now: float) -> Admitted
         # The one that lasts longest, so that its reset time is when the call can really go.
         return max(refusals, key=lambda refusal: refusal.standing.resets_at)
 
-    # A call whose cap can't be lowered may write all that it asked for, so it holds that or all there is.
-    open_ended = lowered is not None and not demand.can_lower
-    needs = []
-    waits = []
-    for (claim, counter), unspent in zip(pairs, unspents, strict=True):
-        need = max(0, min(claim.fixed + claim.each * (asked if open_ended else cap), unspent))
-        needs.append(need)
-        if need and (blocked := _wait(request, claim, counter, need, now)):
-            waits.append((blocked, counter))
+    admitted.output_cap, admitted.bound = cap, bound
+    if demand.can_lower:
+        admitted.lowered = lowered
+    elif lowered:  # It may write all that it asked for, so it holds that or all there is.
+        admitted.open_ended, cap = True, asked
+    return [
+        (claim, counter, max(0, min(claim.fixed + claim.each * cap, unspent)))
+        for claim, counter, unspent in unspents
+    ]
+
+
+def _queue(request: Request, asks: list[Ask], now: float) -> Blocked | None:
+    """Return the longest wait for other calls, or with none give up the call's turn."""
+    waits = [
+        (blocked, counter)
+        for claim, counter, need in asks
+        if need and (blocked := _wait(request, claim, counter, need, now))
+    ]
     if waits:
         blocked, counter = max(waits, key=lambda wait: wait[0].wait)
         blocked.timeout = min(wait[0].timeout for wait in waits)
         if request.takes_turn:
             _take_turn(request, counter, blocked.standing.needed, now)
         return blocked
-
-    enclosing = demand.kind in ("tool", "spend")
-    taken = []
-    for (claim, counter), need in zip(pairs, needs, strict=True):
+    for _, counter, _ in asks:
         if counter.turn and (counter.turn.since == request.since or counter.turn.until <= now):
             counter.turn = None
-        if claim.rule.span:
-            taken.append((need, counter.add_to_log(need, now, claim.rule.span)))
-        else:
-            counter.held += need
-            if enclosing:
-                counter.enclosing += need
-            taken.append((need, counter.opened))
-    return Admitted(cap, None if open_ended else lowered, open_ended, bound, enclosing, taken)
+    return None
 
 
 def _wait(request: Request, claim: Claim, counter: Counter, need: int, now: float) -> Blocked | None:

@@ -1,20 +1,15 @@
 """Amounts as counters hold them: whole numbers, with money in picodollars."""
 
-from decimal import ROUND_CEILING, Decimal
+from decimal import Decimal
 from typing import Literal
 
 from langchain_governor.errors import ConfigurationError
-from langchain_governor.models.money import EXACT, dollars, tidy
+from langchain_governor.models.money import EXACT, dollars, from_picodollars, picodollars, tidy
 
 LimitKind = Literal["budget", "rate"]
 Unit = Literal["usd", "tokens", "calls", "requests"]
 
 _LARGEST = 10**18
-
-
-def picodollars(usd: Decimal) -> int:
-    """Return an amount of money in picodollars, rounded up."""
-    return int(usd.scaleb(12, EXACT).to_integral_value(ROUND_CEILING))
 
 
 def checked(value: object, unit: Unit, what: str) -> Decimal | int:
@@ -47,7 +42,7 @@ def to_count(value: object, unit: Unit, what: str) -> int:
 
 def from_count(count: int, unit: Unit) -> Decimal | int:
     """Return a counter's number as users see it."""
-    return tidy(Decimal(count).scaleb(-12, EXACT)) if unit == "usd" else count
+    return from_picodollars(count) if unit == "usd" else count
 
 
 def show(amount: Decimal | int, unit: Unit) -> str:

@@ -2,34 +2,28 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from decimal import Decimal
-from uuid import UUID
+from typing import Any
 
 from langchain_governor.models.event import Kind
-from langchain_governor.models.routing import AgentRoutingDecision
 
 
-@dataclass(slots=True, kw_only=True)
+@dataclass(slots=True)
 class Demand:
-    """A call's worst case, and enough about the call to record it if its worker dies.
+    """A call's worst case, and enough about the call to record it if its worker dies. Costs are picodollars.
 
     Attributes:
         id: The id that the call's event will have.
         provider: As on the event.
         model: As on the event.
         labels: As on the event.
+        origin: The event's `runtime_uuid`, `parent_uuid`, `path`, `routing` and `profile_version`.
         kind: As on the event. Only `chat` and `embedding` count against limits on calls and requests.
-        runtime_uuid: As on the event.
-        parent_uuid: As on the event.
-        path: As on the event.
-        routing: As on the event.
-        profile_version: As on the event.
         input_tokens: The input with its safety margin.
-        input_usd: The most that the input and any fixed fee can cost. `None` when there is no price.
+        input_cost: The most that the input and any fixed fee can cost. `None` when there is no price.
         expected_input_tokens: The input without the margin, which a `lost` call is charged for.
-        expected_input_usd: The cost of that.
+        expected_input_cost: The cost of that.
         output_cap: The most output that one reply can have.
-        output_usd: The cost of one output token.
+        output_rate: The cost of one output token.
         replies: How many replies are asked for, each up to `output_cap`.
         cap_chosen: Whether the caller chose `output_cap`. If not, it is the model's maximum or a default.
         can_lower: Whether the caller can send a lower cap. If not, the call is only seen.
@@ -42,18 +36,14 @@ class Demand:
     provider: str
     model: str
     labels: Mapping[str, str]
+    origin: Mapping[str, Any]
     kind: Kind = "chat"
-    runtime_uuid: UUID | None = None
-    parent_uuid: UUID | None = None
-    path: tuple[str, ...] = ()
-    routing: AgentRoutingDecision | None = None
-    profile_version: str | None = None
     input_tokens: int = 0
-    input_usd: Decimal | None = None
+    input_cost: int | None = None
     expected_input_tokens: int = 0
-    expected_input_usd: Decimal | None = None
+    expected_input_cost: int = 0
     output_cap: int = 0
-    output_usd: Decimal = Decimal(0)
+    output_rate: int = 0
     replies: int = 1
     cap_chosen: bool = True
     can_lower: bool = False

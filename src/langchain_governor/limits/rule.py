@@ -3,11 +3,10 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
-from decimal import Decimal
 from typing import Any
 
 from langchain_governor.errors import ConfigurationError
-from langchain_governor.limits.amounts import LimitKind, Unit, picodollars, to_count
+from langchain_governor.limits.amounts import LimitKind, Unit, to_count
 from langchain_governor.limits.demand import Demand
 from langchain_governor.limits.label_values import bare_model
 from langchain_governor.limits.windows import Calendar, time_zone, window_bounds
@@ -46,6 +45,8 @@ class Rule:
             (key, {value, bare_model(value)} if key == "model" else {value})
             for key, value in self.where.items()
         ]
+        # The amount, when it is the same for every call.
+        self.flat = self.amount if isinstance(self.amount, int) and not self.where else None
         self._bounds = (0.0, 0.0) if self.window else (-math.inf, math.inf)
 
     def definition(self) -> dict[str, Any]:
@@ -127,14 +128,13 @@ def claims_of(rules: tuple[Rule, ...], demand: Demand) -> list[Claim]:
     is_model = demand.kind in ("chat", "embedding")
     for rule in rules:
         unit = rule.unit
-        if not (is_model or unit == "usd") or (amount := rule.amount_for(labels)) is None:
+        if not (is_model or unit == "usd") or (amount := rule.flat or rule.amount_for(labels)) is None:
             continue
         claim = rule.claim(labels, amount)
         if unit == "usd":
-            if demand.input_usd is not None:
-                claim.fixed = picodollars(demand.input_usd)
-                claim.each = picodollars(demand.output_usd) * demand.replies
-                claim.lost = picodollars(demand.expected_input_usd or Decimal(0))
+            claim.fixed = demand.input_cost or 0
+            claim.each = demand.output_rate * demand.replies
+            claim.lost = demand.expected_input_cost
         elif unit == "tokens":
             claim.fixed = demand.input_tokens
             claim.each = 0 if rule.span else demand.replies

@@ -7,13 +7,13 @@ from decimal import Decimal
 from typing import Literal
 
 from langchain_governor.limits.admission import Admitted, Request
-from langchain_governor.limits.amounts import picodollars
 from langchain_governor.limits.counter import Counter
 from langchain_governor.limits.demand import Demand
 from langchain_governor.limits.explain import status_of
 from langchain_governor.limits.rule import Claim
 from langchain_governor.limits.verdict import LimitWarning
 from langchain_governor.models.event import Status, UsageEvent
+from langchain_governor.models.money import from_picodollars, picodollars
 
 # What the counters now have of a hold: the hold itself, its charge as a lost call, or nothing.
 Found = Literal["held", "lost", "gone"]
@@ -87,7 +87,7 @@ def _charge(claim: Claim, event: UsageEvent, demand: Demand) -> int:
     if event.cost_usd is not None:
         return picodollars(event.cost_usd)
     # The model that answered has no price. Unknown is not zero, so the rates that were held for apply.
-    return claim.lost + picodollars(demand.output_usd) * event.output_tokens if tokens else 0
+    return claim.lost + demand.output_rate * event.output_tokens if tokens else 0
 
 
 def _correct_rate(
@@ -107,6 +107,7 @@ def _correct_rate(
 def unsent_event(demand: Demand, status: Status, time: float, error: str | None = None) -> UsageEvent:
     """Describe a call that was `refused`, which costs nothing, or `lost`, which costs its input."""
     lost = status == "lost"
+    cost = None if demand.input_cost is None else from_picodollars(demand.expected_input_cost)
     return UsageEvent(
         id=demand.id,
         time=datetime.fromtimestamp(time, UTC),
@@ -116,12 +117,8 @@ def unsent_event(demand: Demand, status: Status, time: float, error: str | None 
         kind=demand.kind,
         status=status,
         input_tokens=demand.expected_input_tokens if lost else 0,
-        cost_usd=demand.expected_input_usd if lost else Decimal(0),
+        cost_usd=cost if lost else Decimal(0),
         count_source="estimate" if lost else "provider",
         error=error,
-        runtime_uuid=demand.runtime_uuid,
-        parent_uuid=demand.parent_uuid,
-        path=demand.path,
-        routing=demand.routing,
-        profile_version=demand.profile_version,
+        **demand.origin,
     )

@@ -1,12 +1,12 @@
 """Records and limits every model call beneath an agent."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from decimal import Decimal
+from functools import partial
 from typing import Any, get_args
 from uuid import UUID
 
 from langchain.agents.middleware import ExtendedModelResponse, ModelResponse
-from langchain_core.language_models import BaseChatModel
 from langgraph.types import Command
 
 from langchain_governor._io import IO
@@ -26,8 +26,8 @@ from langchain_governor._upstream.hooks import (
 from langchain_governor._upstream.marker import marked_state
 from langchain_governor.engine.exits import Stop, pending_stop
 from langchain_governor.engine.frames import Account, ExitBehavior, frame_of
-from langchain_governor.engine.labels import here, ledger_of
-from langchain_governor.engine.offer import Offer
+from langchain_governor.engine.labels import here, ledger_of, place_in
+from langchain_governor.engine.offer import Locate, Offer
 from langchain_governor.engine.scope import checked_labels
 from langchain_governor.engine.watcher import current_watcher
 from langchain_governor.errors import ConfigurationError
@@ -96,16 +96,18 @@ class AccountingMiddleware(ModelHook):
 
     async def around_model(self, request: Request, call: CallModel, io: IO) -> HookResponse:
         """Lower the call's cap to what the limits allow, and end the run if they have stopped it."""
-        frame = frame_of(current_config())
-        if frame is None or frame.accounts.get(self._account.ledger) is not self._account:
+        config = current_config()
+        frame = frame_of(config)
+        if config is None or frame is None or frame.accounts.get(self._account.ledger) is not self._account:
             return await call(request)
         # A summariser may send its request through this hook, and must not get a stop message as its summary.
         if frame.stops and not here().helper and (stop := pending_stop(frame, request.state["messages"])):
             return _ended(stop)
         try:
-            response = await (
-                self._send(request, call, io) if self._account.ledger.limited else call(request)
-            )
+            if self._account.ledger.limited:
+                response = await self._send(request, call, io, partial(place_in, config, frame))
+            else:
+                response = await call(request)
         except Unwind as unwinding:
             messages = unwinding.command.update["messages"]  # type: ignore[index]
             if here().helper or not (stop := pending_stop(frame, messages)):
@@ -115,24 +117,24 @@ class AccountingMiddleware(ModelHook):
             return ExtendedModelResponse(response, Command(update={"stop_reason": None}))
         return response
 
-    async def _send(self, request: Request, call: CallModel, io: IO) -> Response:
+    async def _send(self, request: Request, call: CallModel, io: IO, locate: Locate) -> Response:
         settings = request.model_settings
-        extras = {
-            "tools": request.tools,
-            "tool_choice": request.tool_choice,
-            "response_format": request.response_format,
-        }
 
-        def send(lowered: dict[str, Any]) -> Any:
+        def send(lowered: dict[str, Any]) -> Awaitable[Response]:
             return call(request if lowered is settings else capped(request, lowered))
 
-        ledger, system = self._account.ledger, request.system_message
         async with Offer(
-            ledger, request.model, request.messages, settings, io, None, system, extras
+            self._account.ledger,
+            request.model,
+            request.messages,
+            settings,
+            io,
+            locate,
+            request.system_message,
+            (request.tools, request.tool_choice, request.response_format),
+            is_innermost(call),
         ) as offer:
-            offer.direct = is_innermost(call) and isinstance(request.model, BaseChatModel)
-            response: Response = await offer.send(send)
-            return response
+            return await offer.send(send)
 
 
 def _ended(stop: Stop) -> HookResponse:

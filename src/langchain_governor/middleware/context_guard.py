@@ -1,18 +1,20 @@
 """Measures each request against the window of the model that it goes to."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import asdict
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from langchain_core.language_models import BaseChatModel
 from langgraph.config import get_stream_writer
 
 from langchain_governor._io import IO
 from langchain_governor._settings import reject_unknown
 from langchain_governor._upstream.hooks import CallModel, HookResponse, ModelHook, Request, Response
 from langchain_governor._upstream.neighbours import model_node, would_summarise
+from langchain_governor._upstream.per_model import Params, per_model
 from langchain_governor._upstream.targets import target_of
 from langchain_governor._upstream.windows import declared_window
 from langchain_governor.context.budget import ContextBudget, OnLimit
@@ -26,11 +28,19 @@ from langchain_governor.engine.labels import current_ledgers
 from langchain_governor.engine.routing import Routable
 from langchain_governor.errors import ConfigurationError
 from langchain_governor.models import catalog
+from langchain_governor.models.target import Target
 
 # A summary is a model call, so one is asked for only if it replaces this share of the limit.
 _WORTH_A_SUMMARY = 0.25
 
 _log = logging.getLogger("langchain_governor")
+
+
+@per_model
+def _measured(model: object, settings: Params) -> tuple[BaseChatModel | None, Target, int | None]:
+    """Return a runtime's chat model, if `model` is a runtime, and the call's target and declared window."""
+    inner = model.runnable if isinstance(model, Routable) else None
+    return inner, target_of(inner or model, settings), declared_window(inner or model)
 
 
 class ContextGuardMiddleware(ModelHook):
@@ -81,34 +91,31 @@ class ContextGuardMiddleware(ModelHook):
 
     async def around_model(self, request: Request, call: CallModel, io: IO) -> HookResponse:
         """Measure the request, and pass on as much of it as the budget allows."""
-        model = request.model.runnable if isinstance(request.model, Routable) else request.model
-        target = target_of(model, request.model_settings)
-        window = self._guard.budget.context_window or declared_window(model)
-        if window is None:
+        model, target, window = _measured(request.model, request.model_settings)
+        if window is None and self._guard.budget.context_window is None:
             if not catalog.loaded():
                 await io.call(catalog.warm)
             window = catalog.context_window(target)
         execution = getattr(request.runtime, "execution_info", None)
         place = self._place()
         prompt = Prompt(
-            target=target,
-            window=window,
-            messages=request.messages,
-            system=request.system_message,
-            tools=request.tools,
-            tool_choice=request.tool_choice,
-            response_format=request.response_format,
-            model=model,
-            thread=str(execution.thread_id) if execution and execution.thread_id is not None else None,
-            direct=place is not None and place.direct,
+            target,
+            window,
+            request.messages,
+            request.system_message,
+            request.tools,
+            request.tool_choice,
+            request.response_format,
+            model or request.model,
+            str(execution.thread_id) if execution and execution.thread_id is not None else None,
+            place is not None and place.direct,
         )
 
-        async def send(messages: Any) -> Response:
+        def send(messages: Any) -> Awaitable[Response]:
             sent = request if messages is request.messages else request.override(messages=messages)
-            if place is None or not place.suspects:
-                return await call(sent)
-            with place.watching(prompt, messages):
-                return await call(sent)
+            return (
+                place.watch(prompt, messages, partial(call, sent)) if place and place.suspects else call(sent)
+            )
 
         overrule = None
         if place and place.summariser and execution and self._guard.on_limit != "warn":

@@ -1,10 +1,23 @@
 """Exact sums of dollars, and how they are written."""
 
+import math
 from collections.abc import Iterable
 from decimal import MAX_PREC, Context, Decimal
 
 # The caller's decimal context may round, so every sum names this one.
 EXACT = Context(prec=MAX_PREC)
+_PICODOLLARS_IN_A_DOLLAR = Decimal(10**12)
+_multiply, _divide = EXACT.multiply, Context(prec=60).divide
+
+
+def picodollars(usd: Decimal) -> int:
+    """Return an amount of money in picodollars, rounded up."""
+    return math.ceil(_multiply(usd, _PICODOLLARS_IN_A_DOLLAR))
+
+
+def from_picodollars(count: int) -> Decimal:
+    """Return a number of picodollars in dollars, with no trailing zeros."""
+    return _divide(count, _PICODOLLARS_IN_A_DOLLAR)
 
 
 def plain(amount: Decimal) -> str:

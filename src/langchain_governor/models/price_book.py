@@ -11,11 +11,11 @@ from langchain_governor.errors import ConfigurationError
 from langchain_governor.models import catalog
 from langchain_governor.models.ids import CODEX, COMPATIBLE, own_spelling, parse_model
 from langchain_governor.models.price import Price, custom_tariff
-from langchain_governor.models.rates import Tariff, to_units, to_usd
+from langchain_governor.models.rates import Tariff, to_picodollars, to_units, to_usd
 from langchain_governor.models.target import Target
 from langchain_governor.models.tokens import TokenUsage
 
-WorstRates = tuple[Decimal, Decimal, Decimal]
+WorstRates = tuple[int, int, int]
 
 _ZERO = Decimal(0)
 # The catalog's prices change on whole minutes, so rates are looked up once a minute.
@@ -71,7 +71,7 @@ class PriceBook:
             cache_write: `5m` or `1h` if the request asks for its prompt to be cached.
 
         Returns:
-            The three amounts in USD, or `None` if the model has no price.
+            The three amounts in picodollars, or `None` if the model has no price.
         """
         for above, rates in self._worst(target, cache_write, now // _PERIOD):
             if input_tokens > above:
@@ -167,7 +167,8 @@ class PriceBook:
                 dearest_out, rates.output, rates.reasoning, rates.output_audio, rates.output_image
             )
             fixed = max(fixed, rates.request)
-            worst.append((above or -1, (to_usd(dearest_in), to_usd(dearest_out), to_usd(fixed))))
+            dearest = to_picodollars(dearest_in), to_picodollars(dearest_out), to_picodollars(fixed)
+            worst.append((above or -1, dearest))
         return tuple(reversed(worst))
 
     def _writes_unasked(self, target: Target, now: float) -> bool:

@@ -3,11 +3,11 @@
 from decimal import ROUND_CEILING, Context, Decimal
 from typing import NamedTuple
 
+from langchain_governor.models.money import from_picodollars
 from langchain_governor.models.tokens import TokenUsage
 
 _EXACT = Context(prec=60, rounding=ROUND_CEILING)
 _UNITS_IN_A_PICODOLLAR = 10**6
-_PICODOLLARS_IN_A_DOLLAR = Decimal(10**12)
 MILLION = 10**6
 USUAL_SEARCH_USD = Decimal("0.01")
 USUAL_FILE_SEARCH_USD = Decimal("0.0025")
@@ -18,9 +18,14 @@ def to_units(usd: Decimal, per: int = 1, times: Decimal | int = 1) -> int:
     return int(_EXACT.to_integral(_EXACT.multiply(_EXACT.multiply(usd, times), 10**18 // per)))
 
 
+def to_picodollars(units: int) -> int:
+    """Turn units into picodollars, rounded up."""
+    return -(-units // _UNITS_IN_A_PICODOLLAR)
+
+
 def to_usd(units: int) -> Decimal:
     """Turn units into dollars, rounded up to 12 decimal places."""
-    return _EXACT.divide(-(-units // _UNITS_IN_A_PICODOLLAR), _PICODOLLARS_IN_A_DOLLAR)
+    return from_picodollars(to_picodollars(units))
 
 
 class Rates(NamedTuple):

@@ -13,7 +13,7 @@ from urllib.parse import quote, unquote
 from uuid import UUID
 
 from langchain_governor.models.event import UsageEvent
-from langchain_governor.models.money import EXACT, tidy
+from langchain_governor.models.money import EXACT, from_picodollars
 from langchain_governor.models.routing import AgentRoutingDecision
 from langchain_governor.stores.event_source import STANDARD_LABELS
 
@@ -128,7 +128,7 @@ def load_money(micros: int | Decimal | None, picos: int | Decimal | None) -> Dec
     """Join the two columns of an amount, or their sums."""
     if not micros and not picos:
         return _ZERO
-    return tidy(Decimal(int(micros or 0) * _MILLION + int(picos or 0)).scaleb(-12, EXACT))
+    return from_picodollars(int(micros or 0) * _MILLION + int(picos or 0))
 
 
 @lru_cache(maxsize=1024)

@@ -17,6 +17,7 @@ from langchain_governor.limits.demand import Demand
 from langchain_governor.limits.rule import Claim, Key
 from langchain_governor.limits.settlement import Ticket, unsent_event
 from langchain_governor.models.event import UsageEvent
+from langchain_governor.models.money import picodollars
 from langchain_governor.stores.database import Row, Statement
 from langchain_governor.stores.event_table import load_text, store_text
 
@@ -146,6 +147,7 @@ class Lapse(NamedTuple):
 def store_call(ticket: Ticket, ids: Sequence[str], now: float) -> str:
     """Return a hold's `call` column: all that another process needs to record the call as lost."""
     demand, admitted = ticket.request.demand, ticket.admitted
+    origin = demand.origin
     return to_json(
         {
             "id": demand.id,
@@ -154,11 +156,11 @@ def store_call(ticket: Ticket, ids: Sequence[str], now: float) -> str:
             "model": demand.model,
             "kind": demand.kind,
             "labels": dict(demand.labels),
-            "uuids": [uuid and uuid.hex for uuid in (demand.runtime_uuid, demand.parent_uuid)],
-            "path": demand.path,
-            "version": demand.profile_version,
+            "uuids": [uuid and uuid.hex for uuid in (origin["runtime_uuid"], origin["parent_uuid"])],
+            "path": origin["path"],
+            "version": origin["profile_version"],
             "tokens": demand.expected_input_tokens,
-            "usd": None if demand.expected_input_usd is None else str(demand.expected_input_usd),
+            "usd": None if demand.input_cost is None else f"{demand.expected_input_cost}e-12",
             "enclosing": admitted.enclosing,
             "counters": [
                 (counter_id, None if claim.rule.span else opened, held, claim.lost)
@@ -174,17 +176,21 @@ def load_call(text: str) -> Lapse:
     """Read a hold's `call` column."""
     call: dict[str, Any] = json.loads(text)
     runtime_uuid, parent_uuid = (uuid and UUID(uuid) for uuid in call["uuids"])
+    cost = None if call["usd"] is None else picodollars(Decimal(call["usd"]))
     demand = Demand(
         id=call["id"],
         provider=call["provider"],
         model=call["model"],
         kind=call["kind"],
         labels=call["labels"],
-        runtime_uuid=runtime_uuid,
-        parent_uuid=parent_uuid,
-        path=tuple(call["path"]),
-        profile_version=call["version"],
+        origin={
+            "runtime_uuid": runtime_uuid,
+            "parent_uuid": parent_uuid,
+            "path": tuple(call["path"]),
+            "profile_version": call["version"],
+        },
+        input_cost=cost,
         expected_input_tokens=call["tokens"],
-        expected_input_usd=None if call["usd"] is None else Decimal(call["usd"]),
+        expected_input_cost=cost or 0,
     )
     return Lapse(unsent_event(demand, "lost", call["time"]), call["enclosing"], call["counters"])

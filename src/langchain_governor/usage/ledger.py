@@ -82,15 +82,11 @@ class Ledger:
         self._added_keys = self._added_keys.union(keys) - BUILT_IN
         self.label_keys |= self._added_keys
 
-    async def hold(self, demand: Demand, io: IO) -> Hold | Refusal:
-        """Hold a call's worst case against every limit, waiting if need be. A refusal is recorded."""
-        return await self._hold(demand, None, io)
+    async def hold(self, demand: Demand, io: IO, old: Hold | None = None) -> Hold | Refusal:
+        """Hold a call's worst case against every limit, waiting if need be. A refusal is recorded.
 
-    async def swap(self, hold: Hold, demand: Demand, io: IO) -> Hold | Refusal:
-        """Exchange a hold for another in one step. The old is gone even if the new waits or is refused."""
-        return await self._hold(demand, hold, io)
-
-    async def _hold(self, demand: Demand, old: Hold | None, io: IO) -> Hold | Refusal:
+        An `old` hold is exchanged for it in one step, and is gone even if the new one waits or is refused.
+        """
         books = self.books
         try:
             claims = claims_of(self._rules, demand)
@@ -98,7 +94,7 @@ class Ledger:
             if old:
                 await self.release(old, io)
             raise
-        unpriced = demand.input_usd is None and next((c for c in claims if c.rule.unit == "usd"), None)
+        unpriced = demand.input_cost is None and next((c for c in claims if c.rule.unit == "usd"), None)
         if old and (unpriced or not claims):
             await self.release(old, io)
         if not claims:
