@@ -5,6 +5,9 @@ import traceback
 
 import pytest
 from langchain.agents import create_agent
+from langchain.agents.structured_output import ProviderStrategy
+from langchain_core.tools import tool
+from pydantic import BaseModel
 
 from langchain_governor import (
     LLM,
@@ -13,6 +16,13 @@ from langchain_governor import (
     ContextGuardMiddleware,
     ContextLimitError,
 )
+from tests.support.provider import APIS
+
+
+class Order(BaseModel):
+    """An order."""
+
+    number: int
 
 
 def test_the_guard_knows_the_window_of_a_runtime_given_as_the_model(provider_env, mode):
@@ -33,3 +43,25 @@ def test_input_that_is_not_messages_is_not_quoted_in_the_error(provider_env, mod
     with pytest.raises(ConfigurationError, match="role and content") as caught:
         mode.invoke(LLM(ChatModelProfile(model="openai:gpt-5.4-mini")), given)
     assert "planted" not in "".join(traceback.format_exception(caught.value))
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_an_agent_with_no_tools_still_sends_its_response_format(provider, mode, api):
+    agent = create_agent(LLM.from_model(provider.model(api)), response_format=ProviderStrategy(Order))
+    assert mode.invoke(agent, {"messages": "Which order?"})["structured_response"] == Order(number=1)
+
+
+def test_binding_no_tools_keeps_the_other_settings(provider, mode):
+    llm = LLM.from_model(provider.model())
+    mode.invoke(llm.bind_tools([], tool_choice="any", parallel_tool_calls=False, max_tokens=70), "Hi")
+    (request,) = provider.requests
+    assert request.cap == 70
+    assert not request.body.keys() & {"tools", "tool_choice", "parallel_tool_calls"}
+
+
+@pytest.mark.parametrize(
+    "one", [Order, "look", {"type": "web_search"}, tool(lambda: "", description="Look.")]
+)
+def test_binding_a_tool_that_is_not_in_a_list_is_refused(one):
+    with pytest.raises(ConfigurationError, match=r"Write \[tool\]"):
+        LLM("openai:gpt-5.4-mini").bind_tools(one)

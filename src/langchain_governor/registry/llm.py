@@ -1,6 +1,6 @@
 """A runtime: one model, built on first use, whose every call is recorded and limited."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
@@ -33,6 +33,9 @@ from langchain_governor.usage.recorder import UsageRecorder
 
 T = TypeVar("T")
 Method = Literal["function_calling", "json_schema", "json_mode"]
+
+# Providers reject these in a request that offers no tool.
+_NEED_TOOLS = ("tool_choice", "parallel_tool_calls", "strict")
 
 
 class LLM(Runnable[LanguageModelInput, AIMessage], Routable):
@@ -219,7 +222,11 @@ class LLM(Runnable[LanguageModelInput, AIMessage], Routable):
 
     def bind_tools(self, tools: Sequence[Any], **kwargs: Any) -> Runnable[LanguageModelInput, AIMessage]:
         """Offer tools, in the format of whichever model serves each call."""
-        return self.bind(tools=list(tools), **kwargs) if tools else self
+        if isinstance(tools, str | Mapping | Runnable) or not isinstance(tools, Iterable):
+            raise ConfigurationError(f"bind_tools takes a list, not {type(tools).__name__}. Write [tool].")
+        if tools := list(tools):
+            return self.bind(tools=tools, **kwargs)
+        return self.bind(**{name: value for name, value in kwargs.items() if name not in _NEED_TOOLS})
 
     @overload
     def structured(
