@@ -205,3 +205,31 @@ def test_a_schema_or_model_that_cannot_work_is_refused(provider):
         runtime(provider, "openai").structured({"type": "object"}).invoke("Hi")
     with pytest.raises(ConfigurationError, match="no structured output"):
         LLM.from_model(FakeListChatModel(responses=["{}"])).structured(Patch).invoke("Hi")
+
+
+@everywhere
+def test_with_structured_output_asks_once_as_langchain_does(mode, provider, api, method):
+    provider.script(answer(lines=3, code="x"), answer(lines=0, code="x"))
+    llm = runtime(provider, api, Budget(usd=5))
+    step = llm.with_structured_output(Patch, method=method)
+    assert mode.invoke(step, "Fix it") == Patch(lines=3, code="x")
+    with pytest.raises(OutputParserException):
+        mode.invoke(step, "Fix it")
+    assert (llm.usage.calls, llm.usage.cost_usd) == (2, provider.bill)
+
+
+@everywhere
+def test_with_structured_output_and_include_raw_returns_the_error(mode, provider, api, method):
+    provider.script(answer(lines=3, code="x"), answer(lines=0, code="x"))
+    step = runtime(provider, api).with_structured_output(Patch, method=method, include_raw=True)
+    good, bad = mode.invoke(step, "Fix it"), mode.invoke(step, "Fix it")
+    assert good.keys() == bad.keys() == {"raw", "parsed", "parsing_error"}
+    assert (good["parsed"], good["parsing_error"]) == (Patch(lines=3, code="x"), None)
+    assert (bad["parsed"], type(bad["parsing_error"]), bad["raw"].type) == (None, StructuredOutputError, "ai")
+
+
+def test_include_raw_does_not_swallow_a_budgets_refusal(mode, provider):
+    step = runtime(provider, "openai", Budget(calls=0)).with_structured_output(Patch, include_raw=True)
+    with pytest.raises(BudgetExceededError):
+        mode.invoke(step, "Fix it")
+    assert provider.requests == []

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterat
 from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal, Self, TypeVar, get_args, overload
+from typing import Any, Literal, Self, TypeVar, overload
 from uuid import UUID
 
 from langchain_core.language_models import BaseChatModel, LanguageModelInput
@@ -12,7 +12,7 @@ from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.runnables import Runnable, RunnableConfig
 
 from langchain_governor._io import ASYNC, BLOCKING, drive
-from langchain_governor._settings import check_choice, reject_unknown
+from langchain_governor._settings import reject_unknown
 from langchain_governor._upstream.binding import ModelBinding, binding_of
 from langchain_governor._upstream.providers import build_model, profile_target, profile_window
 from langchain_governor._upstream.targets import target_of
@@ -28,11 +28,10 @@ from langchain_governor.models.summary import UsageSummary
 from langchain_governor.registry.dispatch import Dispatch
 from langchain_governor.registry.identity import Identity, binding_for, both
 from langchain_governor.registry.lazy import LazyModel
-from langchain_governor.registry.structured import Structured, StructuredResult
+from langchain_governor.registry.structured import Method, Structured, StructuredOrError, StructuredResult
 from langchain_governor.usage.recorder import UsageRecorder
 
 T = TypeVar("T")
-Method = Literal["function_calling", "json_schema", "json_mode"]
 
 # Providers reject these in a request that offers no tool.
 _NEED_TOOLS = ("tool_choice", "parallel_tool_calls", "strict")
@@ -279,12 +278,26 @@ class LLM(Runnable[LanguageModelInput, AIMessage], Routable):
             **unknown: Refused.
         """
         reject_unknown(LLM.structured, unknown)
-        if method is not None:
-            check_choice("method", method, get_args(Method))
-        options = {
-            name: value for name, value in (("method", method), ("strict", strict)) if value is not None
-        }
-        return Structured(self._dispatch, schema, options, retries, include_raw)
+        return Structured(self._dispatch, schema, method, strict, retries, include_raw)
+
+    def with_structured_output(
+        self,
+        schema: type | dict[str, Any],
+        *,
+        include_raw: bool = False,
+        method: Method | None = None,
+        retries: int = 0,
+        strict: bool | None = None,
+        **unknown: Any,
+    ) -> Runnable[LanguageModelInput, Any]:
+        """Return `structured` as LangChain's chat models have it, which by default asks only once.
+
+        With `include_raw`, the output is a dict of `raw`, `parsed` and `parsing_error`, and a reply that
+        does not fit is not raised.
+        """
+        reject_unknown(LLM.with_structured_output, unknown)
+        step = StructuredOrError if include_raw else Structured
+        return step(self._dispatch, schema, method, strict, retries, include_raw)
 
     def context_snapshot(self, messages: Any = None, **request: Any) -> ContextSnapshot:
         """Measure a request against this model's window. It needs no key, and sends nothing.

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import is_dataclass
-from typing import Any, Generic, NamedTuple, TypedDict, TypeVar, cast
+from typing import Any, Generic, Literal, NamedTuple, TypedDict, TypeVar, cast, get_args
 
 from langchain_core.exceptions import ModelRefusalError, OutputParserException
 from langchain_core.language_models import BaseChatModel, LanguageModelInput
@@ -11,6 +11,7 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from pydantic import TypeAdapter, ValidationError
 
 from langchain_governor._io import ASYNC, BLOCKING, IO, drive
+from langchain_governor._settings import check_choice
 from langchain_governor._upstream.structured import Parts, rejected_reply, take_apart, was_cut_short
 from langchain_governor.engine.context_snapshot import read_messages
 from langchain_governor.engine.scope import one_run
@@ -20,6 +21,7 @@ from langchain_governor.registry.dispatch import Dispatch, addressed
 from langchain_governor.registry.recent import Recent
 
 T = TypeVar("T")
+Method = Literal["function_calling", "json_schema", "json_mode"]
 
 _CUT_SHORT = "the reply was cut short by the output cap"
 
@@ -69,10 +71,13 @@ class Structured(Runnable[LanguageModelInput, T]):
         self,
         dispatch: Callable[[RunnableConfig | None], Dispatch],
         schema: Any,
-        options: dict[str, Any],
+        method: Method | None,
+        strict: bool | None,
         retries: int,
         include_raw: bool,
     ) -> None:
+        if method is not None:
+            check_choice("method", method, get_args(Method))
         if type(retries) is not int or retries < 0:
             raise ConfigurationError("retries must be a whole number, zero or more.")
         if not isinstance(schema, type | dict):
@@ -84,7 +89,8 @@ class Structured(Runnable[LanguageModelInput, T]):
         self._schema = schema
         # Given a dataclass, a provider's package refuses it or returns a dict that it has not checked.
         self._adapter: TypeAdapter[Any] | None = TypeAdapter(schema) if is_dataclass(schema) else None
-        self._options = options
+        options: dict[str, Any] = {"method": method, "strict": strict}
+        self._options = {name: value for name, value in options.items() if value is not None}
         self._retries = retries
         self._include_raw = include_raw
         self._chains: Recent[tuple[BaseChatModel, Parts]] = Recent()
@@ -111,7 +117,7 @@ class Structured(Runnable[LanguageModelInput, T]):
                 raw, parsed, error = await dispatch.serve(messages, (), send, io)
                 attempts += 1
                 if isinstance(error, ModelRefusalError):
-                    raise error
+                    return self._failed(error, raw)
                 if self._adapter and parsed is not None:
                     try:
                         parsed = self._adapter.validate_python(parsed)
@@ -121,11 +127,17 @@ class Structured(Runnable[LanguageModelInput, T]):
                 if problem is None:
                     break
                 if attempts > self._retries:
-                    raise StructuredOutputError(problem, raw, totals.summary(), attempts)
+                    return self._failed(StructuredOutputError(problem, raw, totals.summary(), attempts), raw)
                 messages = [*messages, *_correction(raw, problem, error)]
+        return self._succeeded(parsed, raw, totals, attempts)
+
+    def _succeeded(self, parsed: Any, raw: AIMessage, totals: Totals, attempts: int) -> T:
         if self._include_raw:
             parsed = StructuredResult(parsed=parsed, raw=raw, usage=totals.summary(), attempts=attempts)
         return cast(T, parsed)
+
+    def _failed(self, error: Exception, raw: AIMessage) -> T:
+        raise error
 
     async def _attempt(
         self,
@@ -167,6 +179,16 @@ class Structured(Runnable[LanguageModelInput, T]):
             return model, take_apart(chain, model)
 
         return self._chains.get(id(model), build)[1]
+
+
+class StructuredOrError(Structured[dict[str, Any]]):
+    """The runnable that `LLM.with_structured_output(include_raw=True)` returns, in LangChain's shape."""
+
+    def _succeeded(self, parsed: Any, raw: AIMessage, totals: Totals, attempts: int) -> dict[str, Any]:
+        return {"raw": raw, "parsed": parsed, "parsing_error": None}
+
+    def _failed(self, error: Exception, raw: AIMessage) -> dict[str, Any]:
+        return {"raw": raw, "parsed": None, "parsing_error": error}
 
 
 def _validation_error(error: BaseException | None) -> ValidationError | None:
