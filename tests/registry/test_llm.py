@@ -230,6 +230,10 @@ def test_from_model_keeps_what_a_runtime_knew(provider):
         (lambda: LLM(GPT).invoke({"messages": "Hi"}), "list of LangChain messages"),
         (lambda: LLM(GPT).invoke([("nobody", "Hi")]), "messages"),
         (lambda: LLM(GPT).context_snapshot(tool=[look]), "Did you mean 'tools'"),
+        (
+            lambda: LLM(GPT).context_snapshot(window=9),
+            "^LLM.context_snapshot: .*tokens, response_format, tool_choice, tools.$",
+        ),
     ],
 )
 def test_a_mistake_says_how_to_fix_it(mistake, message):

@@ -12,7 +12,6 @@ from langchain_core.messages import BaseMessage, HumanMessage, convert_to_messag
 from langchain_core.prompt_values import PromptValue
 
 from langchain_governor._io import BLOCKING, drive
-from langchain_governor._settings import reject_unknown
 from langchain_governor._upstream.media import kind_of
 from langchain_governor._upstream.schemas import read_functions
 from langchain_governor.context.budget import ContextBudget
@@ -44,23 +43,8 @@ def snapshot(
     files: File | Iterable[File] | None = None,
     reserve_output_tokens: int | None = None,
     counter: Callable[[str], int] | None = None,
-    **unknown: object,
 ) -> ContextSnapshot:
-    """Measure a request against a window.
-
-    Args:
-        target: The model.
-        window: Its window, if that is known.
-        messages: A string, a prompt value, or messages in any form that LangChain accepts.
-        tools: Tools, functions, schema classes or dicts, as for `bind_tools`.
-        tool_choice: As for `bind_tools`.
-        response_format: A schema, or one of LangChain's structured output strategies.
-        files: Paths of text files, images, PDFs, audio or video, counted as one more user message.
-        reserve_output_tokens: Room kept for the reply.
-        counter: Your own tokenizer, as a function from a text to its number of tokens.
-        **unknown: Refused, with the nearest known keyword.
-    """
-    reject_unknown(snapshot, unknown)
+    """Measure a request against a window. The keywords are those of `LLM.context_snapshot`."""
     budget = ContextBudget(reserve_output_tokens=reserve_output_tokens or 0, counter=counter)
     history = read_messages(messages)
     if blocks := [_read_file(file) for file in _as_list(files)]:

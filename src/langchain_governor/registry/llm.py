@@ -19,7 +19,7 @@ from langchain_governor._upstream.targets import target_of
 from langchain_governor._upstream.windows import window_of
 from langchain_governor.callback import metered
 from langchain_governor.context.snapshot import ContextSnapshot
-from langchain_governor.engine.context_snapshot import read_messages, snapshot
+from langchain_governor.engine.context_snapshot import File, read_messages, snapshot
 from langchain_governor.engine.routing import Routable, Route
 from langchain_governor.engine.scope import checked_labels
 from langchain_governor.errors import ConfigurationError
@@ -299,16 +299,42 @@ class LLM(Runnable[LanguageModelInput, AIMessage], Routable):
         step = StructuredOrError if include_raw else Structured
         return step(self._dispatch, schema, method, strict, retries, include_raw)
 
-    def context_snapshot(self, messages: Any = None, **request: Any) -> ContextSnapshot:
+    def context_snapshot(
+        self,
+        messages: Any = None,
+        *,
+        tools: Any = None,
+        tool_choice: object = None,
+        response_format: object = None,
+        files: File | Iterable[File] | None = None,
+        reserve_output_tokens: int | None = None,
+        counter: Callable[[str], int] | None = None,
+        **unknown: Any,
+    ) -> ContextSnapshot:
         """Measure a request against this model's window. It needs no key, and sends nothing.
 
         Args:
-            messages: A string, or messages in any form that LangChain takes.
-            **request: `tools`, `tool_choice`, `files`, `reserve_output_tokens` and the rest of the request.
+            messages: A string, a prompt value, or messages in any form that LangChain accepts.
+            tools: Tools, functions, schema classes or dicts, as for `bind_tools`.
+            tool_choice: As for `bind_tools`.
+            response_format: A schema, or one of LangChain's structured output strategies.
+            files: Paths of text files, images, PDFs, audio or video, counted as one more user message.
+            reserve_output_tokens: Room kept for the reply.
+            counter: Your own tokenizer, as a function from a text to its number of tokens.
+            **unknown: Refused, with the nearest known keyword.
         """
-        if self._ready_made:
-            return snapshot(target_of(self.runnable), window_of(self.runnable), messages, **request)
-        return snapshot(profile_target(self.profile), profile_window(self.profile), messages, **request)
+        reject_unknown(LLM.context_snapshot, unknown)
+        return snapshot(
+            target_of(self.runnable) if self._ready_made else profile_target(self.profile),
+            window_of(self.runnable) if self._ready_made else profile_window(self.profile),
+            messages,
+            tools=tools,
+            tool_choice=tool_choice,
+            response_format=response_format,
+            files=files,
+            reserve_output_tokens=reserve_output_tokens,
+            counter=counter,
+        )
 
 
 def checked_recorder(recorder: UsageRecorder | None) -> UsageRecorder:
