@@ -1,6 +1,7 @@
 """A runtime used where LangChain expects a model or a runnable."""
 
 import copy
+import pickle
 import traceback
 
 import pytest
@@ -11,10 +12,14 @@ from pydantic import BaseModel
 
 from langchain_governor import (
     LLM,
+    AccountingMiddleware,
     ChatModelProfile,
     ConfigurationError,
     ContextGuardMiddleware,
     ContextLimitError,
+    LLMRegistry,
+    Runtime,
+    UsageCallbackHandler,
 )
 from tests.support.provider import APIS
 
@@ -65,3 +70,30 @@ def test_binding_no_tools_keeps_the_other_settings(provider, mode):
 def test_binding_a_tool_that_is_not_in_a_list_is_refused(one):
     with pytest.raises(ConfigurationError, match=r"Write \[tool\]"):
         LLM("openai:gpt-5.4-mini").bind_tools(one)
+
+
+@pytest.mark.parametrize(
+    "holder",
+    [
+        lambda registry: registry,
+        lambda registry: registry.recorder,
+        lambda registry: registry["main"],
+        lambda registry: registry.model_router(),
+        lambda registry: Runtime(registry["main"]),
+        lambda registry: AccountingMiddleware(registry.recorder),
+        lambda registry: UsageCallbackHandler(registry.recorder),
+    ],
+    ids=["registry", "recorder", "runtime", "router", "function runtime", "middleware", "callback"],
+)
+def test_what_holds_a_recorder_can_be_copied_but_not_pickled(holder):
+    held = holder(LLMRegistry.from_profiles({"main": ChatModelProfile(model="openai:gpt-5.4-mini")}))
+    assert type(copy.copy(held)) is type(copy.deepcopy(held)) is type(held)
+    with pytest.raises(ConfigurationError, match=r"cannot be pickled.*Build it in each process"):
+        pickle.dumps(held)
+
+
+def test_a_deep_copy_of_a_registry_spends_from_the_same_recorder(provider_env):
+    registry = LLMRegistry.from_profiles({"main": ChatModelProfile(model="openai:gpt-5.4-mini")})
+    copy.deepcopy(registry)["main"].invoke("Hi")
+    copy.deepcopy(Runtime(registry["main"])).exec("Hi")
+    assert registry.summary().calls == 2

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 from langchain_governor._io import ASYNC, BLOCKING, IO, drive
 from langchain_governor._settings import reject_unknown
@@ -69,6 +69,9 @@ class Runtime:
 
     def __repr__(self) -> str:
         return f"Runtime({self.model!r})"
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self  # It holds no context, and a copy must spend from the same budgets.
 
     @property
     def model(self) -> str:

@@ -29,7 +29,7 @@ from langchain_governor.registry.dispatch import Dispatch
 from langchain_governor.registry.identity import Identity, binding_for, both
 from langchain_governor.registry.lazy import LazyModel
 from langchain_governor.registry.structured import Method, Structured, StructuredOrError, StructuredResult
-from langchain_governor.usage.recorder import UsageRecorder
+from langchain_governor.usage.recorder import Resident, UsageRecorder
 
 T = TypeVar("T")
 
@@ -37,7 +37,7 @@ T = TypeVar("T")
 _NEED_TOOLS = ("tool_choice", "parallel_tool_calls", "strict")
 
 
-class LLM(Runnable[LanguageModelInput, AIMessage], Routable):
+class LLM(Runnable[LanguageModelInput, AIMessage], Routable, Resident):
     """A model that is built on first use, and whose every call is recorded and limited.
 
     It is a `Runnable`. Its own calls can have their output cap lowered to fit a budget.
@@ -172,9 +172,6 @@ class LLM(Runnable[LanguageModelInput, AIMessage], Routable):
     def usage(self) -> UsageSummary:
         """What this runtime's calls in this process used and cost."""
         return self._totals.summary()
-
-    def __deepcopy__(self, memo: object) -> Self:
-        return self  # A copy must keep its identity, its totals and its connections.
 
     @property
     def runnable(self) -> BaseChatModel:

@@ -24,14 +24,14 @@ from langchain_governor.registry.generation import Generation, RegistryLLM
 from langchain_governor.registry.identity import ProfileBinding
 from langchain_governor.registry.llm import checked_recorder
 from langchain_governor.registry.source import FileSource
-from langchain_governor.usage.recorder import UsageRecorder
+from langchain_governor.usage.recorder import Resident, UsageRecorder
 
 if TYPE_CHECKING:
     from langchain_governor.middleware.model_routing import ModelRoutingMiddleware, Selector
     from langchain_governor.registry.injection import AgentInjection
 
 
-class LLMRegistry(RouteTable, Mapping[str, RegistryLLM]):
+class LLMRegistry(RouteTable, Mapping[str, RegistryLLM], Resident):
     """Every model of an application, on one recorder.
 
     Build it with `from_profiles`, `from_suite` or `from_file`. `registry[x]` finds a runtime by key, runtime

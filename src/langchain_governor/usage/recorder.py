@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Collection, Iterable, Mapping
 from datetime import timedelta
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from langchain_governor._io import ASYNC, BLOCKING, IO, drive
 from langchain_governor._settings import reject_unknown
@@ -23,7 +23,24 @@ if TYPE_CHECKING:
     from langchain_governor.models.price import Price
 
 
-class UsageRecorder(UsageReader):
+class Resident:
+    """Base of the recorder and of what spends from one. It cannot leave its process."""
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self  # A copy of a model or a config must go on spending from the same budgets.
+
+    def __reduce__(self) -> NoReturn:
+        raise ConfigurationError(
+            "A UsageRecorder cannot be pickled, nor can a runtime, registry or middleware that holds one: "
+            "its holds and connections belong to this process. Build it in each process, on one store so "
+            "that they share their limits, such as UsageRecorder('sqlite:///usage.db', limits=...)."
+        )
+
+
+class UsageRecorder(UsageReader, Resident):
     """Records what every call cost and who caused it, and holds calls to its limits.
 
     One recorder may serve any number of agents, threads and event loops. It opens its store on first use.
@@ -56,9 +73,6 @@ class UsageRecorder(UsageReader):
     def __repr__(self) -> str:
         store = self.ledger.books.store
         return f"UsageRecorder({str(store)!r}, limits={[rule.name for rule in store.rules]})"
-
-    def __deepcopy__(self, memo: object) -> Self:
-        return self  # A copy of a model or a config must go on spending from the same budgets.
 
     def __enter__(self) -> Self:
         return self
