@@ -564,3 +564,20 @@ def test_a_schema_in_place_of_a_tool_is_refused_before_any_call(script, runtime)
         with pytest.raises(ConfigurationError, match="Pass the function itself"):
             runtime.exec("x", tools=[schema])
     assert not script.prompts
+
+
+@pytest.mark.parametrize("name", ["in-house", "llama3:8b", "/models/small.gguf"])
+def test_both_refusals_give_the_name_that_prices_your_own_function(mode, name):
+    def runtime(prices):
+        reply = "Hi", {"input_tokens": 1_000, "output_tokens": 100}
+        recorder = UsageRecorder(limits=[Budget(usd=1)], prices=prices)
+        return Runtime(call=lambda *_: reply, model=name, recorder=recorder)
+
+    key, price = f"openai-compatible:{name}", {"input": 3, "output": 15}
+    with pytest.raises(ConfigurationError, match=f"write '{key}'"):
+        runtime({name: price})
+    with pytest.raises(BudgetExceededError, match=f"'{key}': Price"):
+        mode.call(runtime(None), "exec", "Hello")
+    priced = runtime({key: price})
+    mode.call(priced, "exec", "Hello")
+    assert priced.recorder.summary().cost_usd == Decimal("0.0045")

@@ -14,6 +14,7 @@ from langchain_governor.limits.budget import Budget
 from langchain_governor.limits.label_values import BUILT_IN, bare_model, label_text
 from langchain_governor.limits.rate import RateLimit
 from langchain_governor.limits.verdict import LimitStatus
+from langchain_governor.models.ids import COMPATIBLE, parse_model
 from langchain_governor.stores.event_source import EventSource
 from langchain_governor.usage.ledger import Labels, Ledger
 from langchain_governor.usage.reader import UsageReader
@@ -67,6 +68,7 @@ class UsageRecorder(UsageReader, Resident):
         seconds = lease.total_seconds() if isinstance(lease, timedelta) else lease
         if isinstance(seconds, bool) or not isinstance(seconds, int | float) or not 0 < seconds < math.inf:
             raise ConfigurationError(f"lease must be a number of seconds above zero, not {lease!r}.")
+        _check_price_names(prices)
         self.ledger = Ledger(store, seconds)
         self.ledger.configure(limits=limits, prices=prices, labels=labels)
 
@@ -170,3 +172,15 @@ class UsageRecorder(UsageReader, Resident):
     def _statuses(self) -> list[LimitStatus]:
         self.ledger.books.catch_up()
         return self.ledger.books.store.statuses()
+
+
+def _check_price_names(prices: object) -> None:
+    """Refuse a name with no provider. Guessing one could leave the catalog's price in force unnoticed."""
+    for name in prices if isinstance(prices, Mapping) else ():
+        try:
+            parse_model(name)
+        except ConfigurationError as error:
+            raise ConfigurationError(
+                f"prices: {error} For a server of your own, or Runtime(call=fn, model={name!r}), "
+                f"write {f'{COMPATIBLE}:{name}'!r}."
+            ) from None
