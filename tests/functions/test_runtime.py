@@ -10,6 +10,7 @@ import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import ModelRetryMiddleware, ToolRetryMiddleware
 from langchain_core.messages import AIMessage
+from langchain_core.runnables.config import ContextThreadPoolExecutor
 from langchain_core.tools import tool
 from openai.types import CompletionUsage
 from pydantic import BaseModel
@@ -581,3 +582,20 @@ def test_both_refusals_give_the_name_that_prices_your_own_function(mode, name):
     priced = runtime({key: price})
     mode.call(priced, "exec", "Hello")
     assert priced.recorder.summary().cost_usd == Decimal("0.0045")
+
+
+def test_langchains_pool_keeps_a_fan_out_in_one_run_and_one_users_name(script):
+    recorder = UsageRecorder(limits=[Budget(calls=2, per="run")])
+
+    @agentic_function
+    def leaf(text, runtime=None):
+        return runtime.exec(text)
+
+    @agentic_function
+    def root():
+        with ContextThreadPoolExecutor(4) as pool:
+            return list(pool.map(leaf, ["a", "b", "c", "d"]))
+
+    with cost_labels(user="u-17"), pytest.raises(BudgetExceededError):
+        root(runtime=Runtime(call=script, model="gpt-5.4-mini", recorder=recorder))
+    assert len(script.contents) == recorder.summary(user="u-17").calls == 2
