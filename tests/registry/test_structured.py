@@ -233,3 +233,12 @@ def test_include_raw_does_not_swallow_a_budgets_refusal(mode, provider):
     with pytest.raises(BudgetExceededError):
         mode.invoke(step, "Fix it")
     assert provider.requests == []
+
+
+@pytest.mark.filterwarnings("error:Pydantic serializer warnings")
+def test_a_tight_budget_does_not_stream_a_class_which_would_be_quoted_in_a_warning(mode, provider):
+    provider.script(answer(lines=3, code="x"))
+    llm = runtime(provider, "openai", Budget(usd=0.05))
+    for step in (llm.structured(Patch), llm.runnable.with_structured_output(Patch)):
+        assert mode.invoke(step, "Fix it").lines == 3
+    assert [request.stream for request in provider.requests] == [False, False]
