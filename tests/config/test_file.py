@@ -9,7 +9,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from langchain_governor import ConfigurationError, LLMRegistry
+from langchain_governor import ConfigurationError, LLMRegistry, UsageRecorder
 from langchain_governor.config.file import json_schema
 from langchain_governor.config.load import MAX_BYTES, load_config
 
@@ -195,3 +195,19 @@ def test_the_published_schema_is_current_and_agrees_with_the_reader():
     for text in (A + "temprature = 1", LAYERS + A + ACME + "profiles.a.temprature = 1"):
         with pytest.raises(jsonschema.ValidationError, match="temprature"):
             jsonschema.validate(tomllib.loads(text), published)
+
+
+def test_a_store_under_the_home_folder_is_the_one_that_code_opens(write, tmp_path, monkeypatch):
+    (home := tmp_path / "home").mkdir()
+    monkeypatch.setenv("HOME", str(home))
+    with LLMRegistry.from_file(write('store = "sqlite:///~/usage.db"\n' + A)).recorder as recorder:
+        with recorder.spend("ocr", usd=1):
+            pass
+    with UsageRecorder("sqlite:///~/usage.db") as same:
+        assert same.summary().cost_usd == 1
+
+
+@pytest.mark.parametrize("name", ["", ":memory:"])
+def test_a_sqlite_store_that_is_no_file_is_refused(write, name):
+    with pytest.raises(ConfigurationError, match="store: names no file"):
+        load_config(write(f'store = "sqlite:///{name}"\n' + A))

@@ -41,7 +41,10 @@ def load_config(path: str | os.PathLike[str]) -> ConfigFile:
         raise ConfigurationError(f"{file}: its arrays or tables are nested too deeply.") from None
     config = ConfigFile.read(data, file)
     if config.store and config.store.startswith(_SQLITE):
-        database = file.absolute().parent / config.store.removeprefix(_SQLITE)
+        name = config.store.removeprefix(_SQLITE)
+        if name in ("", ":memory:"):
+            raise ConfigurationError(f"{file}: store: names no file. To keep usage in memory, leave it out.")
+        database = file.absolute().parent / os.path.expanduser(name)
         return config.model_copy(update={"store": f"{_SQLITE}{database}"})
     return config
 
