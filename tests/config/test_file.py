@@ -211,3 +211,10 @@ def test_a_store_under_the_home_folder_is_the_one_that_code_opens(write, tmp_pat
 def test_a_sqlite_store_that_is_no_file_is_refused(write, name):
     with pytest.raises(ConfigurationError, match="store: names no file"):
         load_config(write(f'store = "sqlite:///{name}"\n' + A))
+
+
+@pytest.mark.parametrize(("name", "warned"), [("a", True), ("openai:gpt-5.4-mini", False), ("ocr", False)])
+def test_a_limit_on_a_profiles_key_is_pointed_out(write, caplog, name, warned):
+    load_config(write(A + f'[[budgets]]\nusd = 5\nwhere = {{ model = "{name}" }}'))
+    assert ("budgets[0].where.model" in caplog.text) is warned
+    assert ("Write its model, 'openai:gpt-5.4-mini'" in caplog.text) is warned

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, Field, field_validator, model_validator
@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field, field_validator, model_validator
 from langchain_governor.config.plan import NOT_OVERRIDABLE, ModelPlan, Name
 from langchain_governor.errors import ConfigurationError, suggest
 from langchain_governor.limits.budget import Budget
+from langchain_governor.limits.label_values import bare_model
 from langchain_governor.limits.rate import RateLimit
 from langchain_governor.models.price import Price
 from langchain_governor.models.price_book import PriceBook
@@ -86,15 +87,29 @@ class ConfigFile(ModelPlan):
     def _check_recorder(self) -> Self:
         if self.store and self.store_env:
             raise ValueError("store and store_env are both set. Keep one.")
+        for place, limit in self._placed_limits():
+            purpose = limit.where.get("purpose")
+            if self.purposes and purpose is not None and purpose not in self.purposes:
+                raise ValueError(
+                    f"{place}.where.purpose: {purpose!r} is not a purpose, so this limit "
+                    f"would never apply. {suggest(purpose, self.purposes)}"
+                )
+        return self
+
+    def _placed_limits(self) -> Iterator[tuple[str, Budget | RateLimit]]:
         for section, limits in (("budgets", self.budgets), ("rate_limits", self.rate_limits)):
             for number, limit in enumerate(limits):
-                purpose = dict(limit.where or {}).get("purpose")
-                if self.purposes and purpose is not None and purpose not in self.purposes:
-                    raise ValueError(
-                        f"{section}[{number}].where.purpose: {purpose!r} is not a purpose, so this limit "
-                        f"would never apply. {suggest(purpose, self.purposes)}"
-                    )
-        return self
+                yield f"{section}[{number}]", limit
+
+    def doubts(self) -> Iterator[str]:
+        """Yield what is valid, since a priced tool may share a profile's name, but likely a mistake."""
+        for place, limit in self._placed_limits():
+            profile = self.profiles.get(name := limit.where.get("model", ""))
+            if profile and bare_model(profile.model) != name:
+                yield (
+                    f"{place}.where.model: {name!r} is a profile's key, so this limit does not apply to "
+                    f"that profile's calls. Write its model, {profile.model!r}."
+                )
 
 
 def json_schema() -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import os
 import re
 import tomllib
@@ -40,6 +41,8 @@ def load_config(path: str | os.PathLike[str]) -> ConfigFile:
     except RecursionError:
         raise ConfigurationError(f"{file}: its arrays or tables are nested too deeply.") from None
     config = ConfigFile.read(data, file)
+    for doubt in config.doubts():
+        logging.getLogger(__name__).warning("%s: %s", file, doubt)
     if config.store and config.store.startswith(_SQLITE):
         name = config.store.removeprefix(_SQLITE)
         if name in ("", ":memory:"):
