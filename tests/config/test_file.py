@@ -9,7 +9,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from langchain_governor import ConfigurationError, LLMRegistry, UsageRecorder
+from langchain_governor import Budget, ConfigurationError, LLMRegistry, UsageRecorder
 from langchain_governor.config.file import json_schema
 from langchain_governor.config.load import MAX_BYTES, load_config
 
@@ -218,3 +218,23 @@ def test_a_limit_on_a_profiles_key_is_pointed_out(write, caplog, name, warned):
     load_config(write(A + f'[[budgets]]\nusd = 5\nwhere = {{ model = "{name}" }}'))
     assert ("budgets[0].where.model" in caplog.text) is warned
     assert ("Write its model, 'openai:gpt-5.4-mini'" in caplog.text) is warned
+
+
+@pytest.mark.parametrize(
+    ("content", "fix"),
+    [
+        (A + "[budgets]\nusd = 5", "[[budgets]]"),
+        (A + "[prices.openai:mine]\ninput = 1", '[prices."openai:my-model"]'),
+        ('[profiles]\na = "openai:gpt-5.4-mini"', "a table with a model"),
+    ],
+)
+def test_a_slip_in_a_heading_is_answered_with_the_right_form(write, content, fix):
+    with pytest.raises(ConfigurationError) as caught:
+        load_config(write(content))
+    assert fix in str(caught.value)
+
+
+@pytest.mark.parametrize("limits", [None, 5, Budget(usd=5)])
+def test_limits_given_beside_the_file_are_a_list(write, limits):
+    with pytest.raises(ConfigurationError, match="limits= takes a list"):
+        LLMRegistry.from_file(write(A), limits=limits)

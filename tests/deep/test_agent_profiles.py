@@ -5,8 +5,11 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langchain_governor import (
     AgentProfile,
     Budget,
+    ChatModelProfile,
     ConfigurationError,
     ContextBudget,
+    ContextGuardMiddleware,
+    LLMRegistry,
     SubagentProfile,
     create_profile_agent,
 )
@@ -109,3 +112,10 @@ def test_a_wrong_name_fails_at_build_time_and_lists_the_known_ones(fields, keywo
     with pytest.raises(ConfigurationError, match=message):
         given = {"llms": registry_of(), "tools": noting_tools([], "a", "b")}
         create_profile_agent(profile=plain(**fields), **given | keywords)
+
+
+@pytest.mark.parametrize("middleware", [None, ContextGuardMiddleware()])
+def test_middleware_that_is_not_a_list_is_refused(middleware):
+    llms = LLMRegistry.from_profiles({"main": ChatModelProfile(model="openai:gpt-5.4-mini")})
+    with pytest.raises(ConfigurationError, match="middleware must be a list"):
+        create_profile_agent(AgentProfile(name="a", default_llm="main"), llms, middleware=middleware)

@@ -13,7 +13,7 @@ from langchain_governor._upstream.tools import Tool, ToolOrName, tool_name
 from langchain_governor.agents.profile import AgentProfile, SubagentProfile
 from langchain_governor.engine.tool_policy import ToolPolicy
 from langchain_governor.errors import ConfigurationError, UnknownKeyError, import_extra, suggest
-from langchain_governor.registry.injection import AgentInjection
+from langchain_governor.registry.injection import AgentInjection, checked_middleware
 from langchain_governor.registry.registry import LLMRegistry
 
 # Keywords that are code, so a profile cannot hold them, and that `augment` takes.
@@ -52,7 +52,8 @@ def create_profile_agent(
     options = {keyword: passed_on.pop(keyword) for keyword in _FOR_AUGMENT if keyword in passed_on}
 
     # These need no object, since the harness or a middleware brings them.
-    brought = {tool.name for one in options.get("middleware", ()) for tool in getattr(one, "tools", ())}
+    middleware = checked_middleware(options.get("middleware", ()))
+    brought = {tool.name for one in middleware for tool in getattr(one, "tools", ())}
     brought |= HARNESS_TOOLS if profile.subagents else set()
     toolbox: dict[str, Tool | str] = {name: name for name in brought} | _by_name(tools or ())
 

@@ -75,6 +75,8 @@ def _culprit(text: str, message: str) -> str:
     """Name the character at an error's place, if it is one that pasting brings and the eye misses."""
     place = re.search(r"line (\d+), column (\d+)", message)
     found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
+    if found in (":", "/") and "table declaration" in message:
+        return ' Put the name in quotes, as in [prices."openai:my-model"].'
     if found == "`":
         return " Remove the Markdown fence."
     return "" if found.isascii() else f" Retype the {unicodedata.name(found, 'character').lower()} there."

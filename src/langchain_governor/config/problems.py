@@ -41,6 +41,10 @@ def word(error: ValidationError, owners: Mapping[str, type[BaseModel]], prefix: 
                 text = "a configuration holds no secrets. Name the key's environment variable in api_key_env."
             elif len(place) > 1 and place[-1] in owners[""].model_fields:
                 text += " If it is the top-level key, move it above the first [table]."
+        elif problem["type"] == "tuple_type" and len(place) == 1 and place[0] in owners:
+            text = f"must be a list of tables. In a file, head each with [[{place[0]}]]."
+        elif problem["type"] == "model_type" and len(place) == 2 and place[0] == "profiles":
+            text = "must be a table with a model in it. In code, write ChatModelProfile(model=...)."
         elif problem["type"] == "literal_error":
             choices = re.findall("'([^']*)'", text)
             text = f"not a valid choice. {suggest(problem['input'], choices)}"

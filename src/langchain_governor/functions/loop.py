@@ -37,6 +37,7 @@ from langchain_governor.functions.values import as_text, describe, snapshot
 from langchain_governor.middleware.accounting import AccountingMiddleware
 from langchain_governor.middleware.context_guard import ContextGuardMiddleware
 from langchain_governor.middleware.model_routing import ModelRoutingMiddleware
+from langchain_governor.registry.injection import checked_middleware
 from langchain_governor.registry.llm import LLM
 from langchain_governor.usage.recorder import UsageRecorder
 
@@ -137,17 +138,11 @@ class Loop:
     def __init__(
         self, llm: LLM, recorder: UsageRecorder, budget: ContextBudget, middleware: object, max_steps: int
     ) -> None:
-        if not isinstance(middleware, list | tuple) or not all(
-            isinstance(m, AgentMiddleware) for m in middleware
-        ):
-            raise ConfigurationError(
-                f"middleware must be a list of AgentMiddleware instances, not {describe(middleware)}."
-            )
         self._llm = llm
         self._middleware: list[AgentMiddleware[Any, Any, Any]] = [
             _Steps(max_steps),
             ModelRoutingMiddleware({llm.key: llm}, default=llm.key, name="AgenticRouting"),
-            *middleware,
+            *checked_middleware(middleware),
             _Tree("AgenticTree"),
             ContextGuardMiddleware(budget, on_limit="trim", name="AgenticGuard"),
             *(

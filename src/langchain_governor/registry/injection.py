@@ -83,7 +83,7 @@ class AgentInjection:
         self.tools = _policy_for(tools)
         self._registry = registry
         self._router = registry.model_router(selector, default=self.key)
-        self._middleware = _checked_middleware(middleware)
+        self._middleware = checked_middleware(middleware)
         self._guard = ContextGuardMiddleware(
             ContextBudget() if context is None else context, on_limit=on_limit
         )
@@ -223,11 +223,12 @@ def _policy_for(tools: ToolPolicy | Sequence[ToolOrName] | None) -> ToolPolicy:
     return policy
 
 
-def _checked_middleware(middleware: object) -> list[Middleware]:
+def checked_middleware(middleware: object) -> list[Middleware]:
+    """Return a user's middleware as a new list."""
     if not isinstance(middleware, (list, tuple)) or not all(
         isinstance(m, AgentMiddleware) for m in middleware
     ):
-        raise ConfigurationError("augment: middleware is a list of AgentMiddleware instances.")
+        raise ConfigurationError("middleware must be a list of AgentMiddleware instances, even for one.")
     return list(middleware)
 
 

@@ -1,7 +1,7 @@
 """Keeps a recorder in step with a configuration file."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ from langchain_governor.config.file import ConfigFile
 from langchain_governor.config.load import load_config
 from langchain_governor.errors import ConfigurationError
 from langchain_governor.limits.budget import Budget
+from langchain_governor.limits.limit import Limit
 from langchain_governor.limits.rate import RateLimit
 from langchain_governor.models.ids import parse_model
 from langchain_governor.models.price import Price
@@ -31,6 +32,8 @@ class FileSource:
             raise ConfigurationError(f"from_file takes a path, not {type(path).__name__}.")
         if not isinstance(labels, Mapping | None):
             raise ConfigurationError("labels must be a dict of functions. List plain labels in the file.")
+        if isinstance(limits, Limit | str | Mapping) or not isinstance(limits, Iterable):
+            raise ConfigurationError("from_file: limits= takes a list, such as [Budget(usd=5)].")
         self._path = Path(path).absolute()  # The process may change its folder before a reload.
         self._labels = labels or {}
         self._limits = tuple(limits)
