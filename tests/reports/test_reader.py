@@ -161,6 +161,8 @@ def test_filters(holding):
     ("ask", "words"),
     [
         (lambda r: r.summary(usr="a"), "Did you mean 'user'"),
+        (lambda r: r.summary(user_id="a"), "Did you mean 'user'"),
+        (lambda r: r.events(run_id="a"), "Did you mean 'run'"),
         (lambda r: r.events(snice="7d"), "Did you mean 'since'"),
         (lambda r: r.breakdown("Model"), "Did you mean 'model'"),
         (lambda r: r.breakdown("teams"), "Did you mean 'team'"),

@@ -27,6 +27,12 @@ class IncompleteUsageWarning(UserWarning):
     """A query reached past the events that the memory store has kept."""
 
 
+def is_near_miss(name: str, known: Collection[str], cutoff: float) -> bool:
+    """Say whether a name is not a known label, but looks meant for one, as `usr` and `user_id` do."""
+    stem = name.lower().removesuffix("_id")
+    return name not in known and bool(difflib.get_close_matches(stem, known, cutoff=cutoff))
+
+
 async def _off_loop(read: Callable[[], T]) -> T:
     import asyncio  # A caller has loaded it already, and the command line starts faster without it.
 
@@ -60,9 +66,7 @@ class UsageReader:
         # Any name may be a label that has not been used yet, so only a near miss is taken for a mistake.
         known = ALWAYS_KNOWN.union(self._declared_labels(), ("since", "until"))
         for name in names:
-            if name in known or not difflib.get_close_matches(name.lower(), known, cutoff=0.8):
-                continue
-            if not source.has_label(name):
+            if is_near_miss(name, known, cutoff=0.8) and not source.has_label(name):
                 raise UnknownKeyError(f"No event has the label {name!r}. {suggest(name.lower(), known)}")
 
     def _open(

@@ -1,6 +1,5 @@
 """The object that users hold: one ledger, its limits and its reports."""
 
-import difflib
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping
 from datetime import timedelta
@@ -17,7 +16,7 @@ from langchain_governor.limits.verdict import LimitStatus
 from langchain_governor.models.ids import COMPATIBLE, parse_model
 from langchain_governor.stores.event_source import EventSource
 from langchain_governor.usage.ledger import Labels, Ledger
-from langchain_governor.usage.reader import UsageReader
+from langchain_governor.usage.reader import UsageReader, is_near_miss
 
 if TYPE_CHECKING:
     from langchain_governor.engine.fees import Spend
@@ -153,9 +152,9 @@ class UsageRecorder(UsageReader, Resident):
 
     def _texts(self, labels: Mapping[str, object]) -> dict[str, str]:
         known = self.ledger.label_keys | BUILT_IN
-        for key in labels.keys() - known:
+        for key in labels:
             # An amount function may read any cost label, so only a near miss is taken for a mistake.
-            if difflib.get_close_matches(key.lower().removesuffix("_id"), known, cutoff=0.75):
+            if is_near_miss(key, known, cutoff=0.75):
                 raise UnknownKeyError(f"This recorder has no label {key!r}. {suggest(key, known)}")
         texts = {key: label_text(key, value) for key, value in labels.items() if value is not None}
         if ":" in texts.get("model", ""):
