@@ -285,3 +285,10 @@ def test_a_mistake_is_one_line_on_standard_error(cli, tmp_path, command, words):
     assert err.removesuffix("\n").isprintable()
     assert words in err
     assert "hunter2" not in err
+
+
+@pytest.mark.parametrize("asked", [("--by", "user,user"), ("--by", "user", "--where", "user = u-17")])
+def test_a_repeated_label_or_a_spaced_condition_gives_the_plain_answer(cli, asked):
+    fill("sqlite:///usage.db", [event("0.25", labels={"user": "u-17"})])
+    (row,) = csv_rows(cli("report", "--store", "usage.db", *asked, "--format", "csv").out)
+    assert (row["user"], row["calls"], row["cost_usd"]) == ("u-17", "1", "0.25")

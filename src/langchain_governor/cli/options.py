@@ -73,6 +73,8 @@ def wanted_labels(where: list[str] | None) -> dict[str, list[str | None]]:
         name, equals, value = condition.partition("=")
         if not (name.strip() and equals):
             raise ConfigurationError(f"--where {condition!r} is not LABEL=VALUE, such as --where user=u-17.")
+        if name[-1].isspace():  # Typed as `user = u-17`. Otherwise a space is part of the value.
+            value = value.lstrip()
         labels.setdefault(name.strip(), []).append(value or None)
     return labels
 

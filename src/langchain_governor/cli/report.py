@@ -62,7 +62,7 @@ def report(
 
     With no --by, the table is by model, and JSON and CSV have one row of totals.
     """
-    labels = [label.strip() for text in by or () for label in text.split(",")]
+    labels = list(dict.fromkeys(label.strip() for text in by or () for label in text.split(",")))
     with open_store(store, config) as usage:
         filters = filters_of(usage, where, since, until)
         require_labels(usage, labels)
