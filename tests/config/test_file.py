@@ -200,9 +200,9 @@ def test_the_published_schema_is_current_and_agrees_with_the_reader():
 def test_a_store_under_the_home_folder_is_the_one_that_code_opens(write, tmp_path, monkeypatch):
     (home := tmp_path / "home").mkdir()
     monkeypatch.setenv("HOME", str(home))
-    with LLMRegistry.from_file(write('store = "sqlite:///~/usage.db"\n' + A)).recorder as recorder:
-        with recorder.spend("ocr", usd=1):
-            pass
+    recorder = LLMRegistry.from_file(write('store = "sqlite:///~/usage.db"\n' + A)).recorder
+    with recorder, recorder.spend("ocr", usd=1):
+        pass
     with UsageRecorder("sqlite:///~/usage.db") as same:
         assert same.summary().cost_usd == 1
 
