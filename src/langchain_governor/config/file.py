@@ -11,6 +11,7 @@ from langchain_governor.config.plan import NOT_OVERRIDABLE, ModelPlan, Name
 from langchain_governor.errors import ConfigurationError, suggest
 from langchain_governor.limits.budget import Budget
 from langchain_governor.limits.label_values import bare_model
+from langchain_governor.limits.limit import Limit
 from langchain_governor.limits.rate import RateLimit
 from langchain_governor.models.price import Price
 from langchain_governor.models.price_book import PriceBook
@@ -96,7 +97,7 @@ class ConfigFile(ModelPlan):
                 )
         return self
 
-    def _placed_limits(self) -> Iterator[tuple[str, Budget | RateLimit]]:
+    def _placed_limits(self) -> Iterator[tuple[str, Limit]]:
         for section, limits in (("budgets", self.budgets), ("rate_limits", self.rate_limits)):
             for number, limit in enumerate(limits):
                 yield f"{section}[{number}]", limit
