@@ -9,7 +9,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from langchain_governor import ConfigurationError, LLMRegistry
+from langchain_governor import Budget, ConfigurationError, LLMRegistry, UsageRecorder
 from langchain_governor.config.file import json_schema
 from langchain_governor.config.load import MAX_BYTES, load_config
 
@@ -195,3 +195,46 @@ def test_the_published_schema_is_current_and_agrees_with_the_reader():
     for text in (A + "temprature = 1", LAYERS + A + ACME + "profiles.a.temprature = 1"):
         with pytest.raises(jsonschema.ValidationError, match="temprature"):
             jsonschema.validate(tomllib.loads(text), published)
+
+
+def test_a_store_under_the_home_folder_is_the_one_that_code_opens(write, tmp_path, monkeypatch):
+    (home := tmp_path / "home").mkdir()
+    monkeypatch.setenv("HOME", str(home))
+    recorder = LLMRegistry.from_file(write('store = "sqlite:///~/usage.db"\n' + A)).recorder
+    with recorder, recorder.spend("ocr", usd=1):
+        pass
+    with UsageRecorder("sqlite:///~/usage.db") as same:
+        assert same.summary().cost_usd == 1
+
+
+@pytest.mark.parametrize("name", ["", ":memory:"])
+def test_a_sqlite_store_that_is_no_file_is_refused(write, name):
+    with pytest.raises(ConfigurationError, match="store: names no file"):
+        load_config(write(f'store = "sqlite:///{name}"\n' + A))
+
+
+@pytest.mark.parametrize(("name", "warned"), [("a", True), ("openai:gpt-5.4-mini", False), ("ocr", False)])
+def test_a_limit_on_a_profiles_key_is_pointed_out(write, caplog, name, warned):
+    load_config(write(A + f'[[budgets]]\nusd = 5\nwhere = {{ model = "{name}" }}'))
+    assert ("budgets[0].where.model" in caplog.text) is warned
+    assert ("Write its model, 'openai:gpt-5.4-mini'" in caplog.text) is warned
+
+
+@pytest.mark.parametrize(
+    ("content", "fix"),
+    [
+        (A + "[budgets]\nusd = 5", "[[budgets]]"),
+        (A + "[prices.openai:mine]\ninput = 1", '[prices."openai:my-model"]'),
+        ('[profiles]\na = "openai:gpt-5.4-mini"', "a table with a model"),
+    ],
+)
+def test_a_slip_in_a_heading_is_answered_with_the_right_form(write, content, fix):
+    with pytest.raises(ConfigurationError) as caught:
+        load_config(write(content))
+    assert fix in str(caught.value)
+
+
+@pytest.mark.parametrize("limits", [None, 5, Budget(usd=5)])
+def test_limits_given_beside_the_file_are_a_list(write, limits):
+    with pytest.raises(ConfigurationError, match="limits= takes a list"):
+        LLMRegistry.from_file(write(A), limits=limits)

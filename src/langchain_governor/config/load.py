@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import os
 import re
 import tomllib
@@ -40,8 +41,13 @@ def load_config(path: str | os.PathLike[str]) -> ConfigFile:
     except RecursionError:
         raise ConfigurationError(f"{file}: its arrays or tables are nested too deeply.") from None
     config = ConfigFile.read(data, file)
+    for doubt in config.doubts():
+        logging.getLogger(__name__).warning("%s: %s", file, doubt)
     if config.store and config.store.startswith(_SQLITE):
-        database = file.absolute().parent / config.store.removeprefix(_SQLITE)
+        name = config.store.removeprefix(_SQLITE)
+        if name in ("", ":memory:"):
+            raise ConfigurationError(f"{file}: store: names no file. To keep usage in memory, leave it out.")
+        database = file.absolute().parent / os.path.expanduser(name)
         return config.model_copy(update={"store": f"{_SQLITE}{database}"})
     return config
 
@@ -69,6 +75,8 @@ def _culprit(text: str, message: str) -> str:
     """Name the character at an error's place, if it is one that pasting brings and the eye misses."""
     place = re.search(r"line (\d+), column (\d+)", message)
     found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
+    if found in (":", "/") and "table declaration" in message:
+        return ' Put the name in quotes, as in [prices."openai:my-model"].'
     if found == "`":
         return " Remove the Markdown fence."
     return "" if found.isascii() else f" Retype the {unicodedata.name(found, 'character').lower()} there."

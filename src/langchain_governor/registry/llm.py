@@ -1,10 +1,10 @@
 """A runtime: one model, built on first use, whose every call is recorded and limited."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal, Self, TypeVar, get_args, overload
+from typing import Any, Literal, Self, TypeVar, overload
 from uuid import UUID
 
 from langchain_core.language_models import BaseChatModel, LanguageModelInput
@@ -12,14 +12,14 @@ from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.runnables import Runnable, RunnableConfig
 
 from langchain_governor._io import ASYNC, BLOCKING, drive
-from langchain_governor._settings import check_choice, reject_unknown
+from langchain_governor._settings import reject_unknown
 from langchain_governor._upstream.binding import ModelBinding, binding_of
 from langchain_governor._upstream.providers import build_model, profile_target, profile_window
 from langchain_governor._upstream.targets import target_of
 from langchain_governor._upstream.windows import window_of
 from langchain_governor.callback import metered
 from langchain_governor.context.snapshot import ContextSnapshot
-from langchain_governor.engine.context_snapshot import read_messages, snapshot
+from langchain_governor.engine.context_snapshot import File, read_messages, snapshot
 from langchain_governor.engine.routing import Routable, Route
 from langchain_governor.engine.scope import checked_labels
 from langchain_governor.errors import ConfigurationError
@@ -28,14 +28,16 @@ from langchain_governor.models.summary import UsageSummary
 from langchain_governor.registry.dispatch import Dispatch
 from langchain_governor.registry.identity import Identity, binding_for, both
 from langchain_governor.registry.lazy import LazyModel
-from langchain_governor.registry.structured import Structured, StructuredResult
-from langchain_governor.usage.recorder import UsageRecorder
+from langchain_governor.registry.structured import Method, Structured, StructuredOrError, StructuredResult
+from langchain_governor.usage.recorder import Resident, UsageRecorder
 
 T = TypeVar("T")
-Method = Literal["function_calling", "json_schema", "json_mode"]
+
+# Providers reject these in a request that offers no tool.
+_NEED_TOOLS = ("tool_choice", "parallel_tool_calls", "strict")
 
 
-class LLM(Runnable[LanguageModelInput, AIMessage], Routable):
+class LLM(Runnable[LanguageModelInput, AIMessage], Routable, Resident):
     """A model that is built on first use, and whose every call is recorded and limited.
 
     It is a `Runnable`. Its own calls can have their output cap lowered to fit a budget.
@@ -171,9 +173,6 @@ class LLM(Runnable[LanguageModelInput, AIMessage], Routable):
         """What this runtime's calls in this process used and cost."""
         return self._totals.summary()
 
-    def __deepcopy__(self, memo: object) -> Self:
-        return self  # A copy must keep its identity, its totals and its connections.
-
     @property
     def runnable(self) -> BaseChatModel:
         """An instance of the provider's own class, which records and enforces by itself."""
@@ -219,7 +218,11 @@ class LLM(Runnable[LanguageModelInput, AIMessage], Routable):
 
     def bind_tools(self, tools: Sequence[Any], **kwargs: Any) -> Runnable[LanguageModelInput, AIMessage]:
         """Offer tools, in the format of whichever model serves each call."""
-        return self.bind(tools=list(tools), **kwargs) if tools else self
+        if isinstance(tools, str | Mapping | Runnable) or not isinstance(tools, Iterable):
+            raise ConfigurationError(f"bind_tools takes a list, not {type(tools).__name__}. Write [tool].")
+        if tools := list(tools):
+            return self.bind(tools=tools, **kwargs)
+        return self.bind(**{name: value for name, value in kwargs.items() if name not in _NEED_TOOLS})
 
     @overload
     def structured(
@@ -272,23 +275,63 @@ class LLM(Runnable[LanguageModelInput, AIMessage], Routable):
             **unknown: Refused.
         """
         reject_unknown(LLM.structured, unknown)
-        if method is not None:
-            check_choice("method", method, get_args(Method))
-        options = {
-            name: value for name, value in (("method", method), ("strict", strict)) if value is not None
-        }
-        return Structured(self._dispatch, schema, options, retries, include_raw)
+        return Structured(self._dispatch, schema, method, strict, retries, include_raw)
 
-    def context_snapshot(self, messages: Any = None, **request: Any) -> ContextSnapshot:
+    def with_structured_output(
+        self,
+        schema: type | dict[str, Any],
+        *,
+        include_raw: bool = False,
+        method: Method | None = None,
+        retries: int = 0,
+        strict: bool | None = None,
+        **unknown: Any,
+    ) -> Runnable[LanguageModelInput, Any]:
+        """Return `structured` as LangChain's chat models have it, which by default asks only once.
+
+        With `include_raw`, the output is a dict of `raw`, `parsed` and `parsing_error`, and a reply that
+        does not fit is not raised.
+        """
+        reject_unknown(LLM.with_structured_output, unknown)
+        step = StructuredOrError if include_raw else Structured
+        return step(self._dispatch, schema, method, strict, retries, include_raw)
+
+    def context_snapshot(
+        self,
+        messages: Any = None,
+        *,
+        tools: Any = None,
+        tool_choice: object = None,
+        response_format: object = None,
+        files: File | Iterable[File] | None = None,
+        reserve_output_tokens: int | None = None,
+        counter: Callable[[str], int] | None = None,
+        **unknown: Any,
+    ) -> ContextSnapshot:
         """Measure a request against this model's window. It needs no key, and sends nothing.
 
         Args:
-            messages: A string, or messages in any form that LangChain takes.
-            **request: `tools`, `tool_choice`, `files`, `reserve_output_tokens` and the rest of the request.
+            messages: A string, a prompt value, or messages in any form that LangChain accepts.
+            tools: Tools, functions, schema classes or dicts, as for `bind_tools`.
+            tool_choice: As for `bind_tools`.
+            response_format: A schema, or one of LangChain's structured output strategies.
+            files: Paths of text files, images, PDFs, audio or video, counted as one more user message.
+            reserve_output_tokens: Room kept for the reply.
+            counter: Your own tokenizer, as a function from a text to its number of tokens.
+            **unknown: Refused, with the nearest known keyword.
         """
-        if self._ready_made:
-            return snapshot(target_of(self.runnable), window_of(self.runnable), messages, **request)
-        return snapshot(profile_target(self.profile), profile_window(self.profile), messages, **request)
+        reject_unknown(LLM.context_snapshot, unknown)
+        return snapshot(
+            target_of(self.runnable) if self._ready_made else profile_target(self.profile),
+            window_of(self.runnable) if self._ready_made else profile_window(self.profile),
+            messages,
+            tools=tools,
+            tool_choice=tool_choice,
+            response_format=response_format,
+            files=files,
+            reserve_output_tokens=reserve_output_tokens,
+            counter=counter,
+        )
 
 
 def checked_recorder(recorder: UsageRecorder | None) -> UsageRecorder:

@@ -1,11 +1,10 @@
 """The object that users hold: one ledger, its limits and its reports."""
 
-import difflib
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping
 from datetime import timedelta
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from langchain_governor._io import ASYNC, BLOCKING, IO, drive
 from langchain_governor._settings import reject_unknown
@@ -14,16 +13,34 @@ from langchain_governor.limits.budget import Budget
 from langchain_governor.limits.label_values import BUILT_IN, bare_model, label_text
 from langchain_governor.limits.rate import RateLimit
 from langchain_governor.limits.verdict import LimitStatus
+from langchain_governor.models.ids import COMPATIBLE, parse_model
 from langchain_governor.stores.event_source import EventSource
 from langchain_governor.usage.ledger import Labels, Ledger
-from langchain_governor.usage.reader import UsageReader
+from langchain_governor.usage.reader import UsageReader, is_near_miss
 
 if TYPE_CHECKING:
     from langchain_governor.engine.fees import Spend
     from langchain_governor.models.price import Price
 
 
-class UsageRecorder(UsageReader):
+class Resident:
+    """Base of the recorder and of what spends from one. It cannot leave its process."""
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self  # A copy of a model or a config must go on spending from the same budgets.
+
+    def __reduce__(self) -> NoReturn:
+        raise ConfigurationError(
+            "A UsageRecorder cannot be pickled, nor can a runtime, registry or middleware that holds one: "
+            "its holds and connections belong to this process. Build it in each process, on one store so "
+            "that they share their limits, such as UsageRecorder('sqlite:///usage.db', limits=...)."
+        )
+
+
+class UsageRecorder(UsageReader, Resident):
     """Records what every call cost and who caused it, and holds calls to its limits.
 
     One recorder may serve any number of agents, threads and event loops. It opens its store on first use.
@@ -50,15 +67,13 @@ class UsageRecorder(UsageReader):
         seconds = lease.total_seconds() if isinstance(lease, timedelta) else lease
         if isinstance(seconds, bool) or not isinstance(seconds, int | float) or not 0 < seconds < math.inf:
             raise ConfigurationError(f"lease must be a number of seconds above zero, not {lease!r}.")
+        _check_price_names(prices)
         self.ledger = Ledger(store, seconds)
         self.ledger.configure(limits=limits, prices=prices, labels=labels)
 
     def __repr__(self) -> str:
         store = self.ledger.books.store
         return f"UsageRecorder({str(store)!r}, limits={[rule.name for rule in store.rules]})"
-
-    def __deepcopy__(self, memo: object) -> Self:
-        return self  # A copy of a model or a config must go on spending from the same budgets.
 
     def __enter__(self) -> Self:
         return self
@@ -137,9 +152,9 @@ class UsageRecorder(UsageReader):
 
     def _texts(self, labels: Mapping[str, object]) -> dict[str, str]:
         known = self.ledger.label_keys | BUILT_IN
-        for key in labels.keys() - known:
+        for key in labels:
             # An amount function may read any cost label, so only a near miss is taken for a mistake.
-            if difflib.get_close_matches(key.lower().removesuffix("_id"), known, cutoff=0.75):
+            if is_near_miss(key, known, cutoff=0.75):
                 raise UnknownKeyError(f"This recorder has no label {key!r}. {suggest(key, known)}")
         texts = {key: label_text(key, value) for key, value in labels.items() if value is not None}
         if ":" in texts.get("model", ""):
@@ -156,3 +171,15 @@ class UsageRecorder(UsageReader):
     def _statuses(self) -> list[LimitStatus]:
         self.ledger.books.catch_up()
         return self.ledger.books.store.statuses()
+
+
+def _check_price_names(prices: object) -> None:
+    """Refuse a name with no provider. Guessing one could leave the catalog's price in force unnoticed."""
+    for name in prices if isinstance(prices, Mapping) else ():
+        try:
+            parse_model(name)
+        except ConfigurationError as error:
+            raise ConfigurationError(
+                f"prices: {error} For a server of your own, or Runtime(call=fn, model={name!r}), "
+                f"write {f'{COMPATIBLE}:{name}'!r}."
+            ) from None
