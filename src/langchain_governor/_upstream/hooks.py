@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial
+from types import MethodType
 from typing import Any, TypeVar, cast
 
 from langchain.agents.middleware import (
@@ -18,6 +19,7 @@ from langchain_core.messages import ToolMessage
 from langgraph.types import Command
 
 from langchain_governor._io import ASYNC, BLOCKING, IO, drive
+from langchain_governor._upstream.shortcut import UNTRACED, shortcut
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -29,8 +31,8 @@ ToolResult = ToolMessage | Command[Any]
 CallTool = Callable[[ToolCallRequest], Awaitable[ToolResult]]
 
 
-class _Presigned:
-    """A method whose bound form carries its signature.
+class _Hook:
+    """A wrap hook, whose bound form carries its signature and passes its handler through `shortcut`.
 
     LangChain's tracing wrapper asks for a plain function's signature on every call. Working it out takes
     longer than the rest of that wrapper.
@@ -43,13 +45,17 @@ class _Presigned:
     def __get__(self, middleware: object, owner: type | None = None) -> Callable[..., Any]:
         if middleware is None:
             return self._method
-        hook = partial(self._method, middleware)
+        hook = partial(self._enter, middleware)
         vars(hook).update(__signature__=self._signature, __self__=middleware, __name__=self._method.__name__)
+        vars(hook)[UNTRACED] = MethodType(self._method, middleware)
         return hook
 
+    def _enter(self, middleware: object, request: object, handler: Callable[..., Any]) -> Any:
+        return self._method(middleware, request, shortcut(handler))
 
-def _presigned(method: F) -> F:
-    return cast(F, _Presigned(method))
+
+def _hook(method: F) -> F:
+    return cast(F, _Hook(method))
 
 
 def is_innermost(call: CallModel | CallTool) -> bool:
@@ -79,12 +85,12 @@ class ModelHook(AgentMiddleware[Any, Any, Any]):
         """Handle one model call, in either mode."""
         raise NotImplementedError
 
-    @_presigned
+    @_hook
     def wrap_model_call(self, request: Request, handler: Callable[[Request], Response]) -> HookResponse:
         """Run `around_model` for a sync agent."""
         return drive(self.around_model(request, partial(BLOCKING.call, handler), BLOCKING))
 
-    @_presigned
+    @_hook
     def awrap_model_call(self, request: Request, handler: CallModel) -> Coroutine[Any, Any, HookResponse]:
         """Run `around_model` for an async agent."""
         return self.around_model(request, handler, ASYNC)
@@ -97,14 +103,14 @@ class ToolHook(ModelHook):
         """Handle one tool call, in either mode."""
         raise NotImplementedError
 
-    @_presigned
+    @_hook
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], ToolResult]
     ) -> ToolResult:
         """Run `around_tool` for a sync agent."""
         return drive(self.around_tool(request, partial(BLOCKING.call, handler), BLOCKING))
 
-    @_presigned
+    @_hook
     def awrap_tool_call(self, request: ToolCallRequest, handler: CallTool) -> Coroutine[Any, Any, ToolResult]:
         """Run `around_tool` for an async agent."""
         return self.around_tool(request, handler, ASYNC)

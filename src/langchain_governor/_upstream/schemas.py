@@ -1,6 +1,7 @@
 """Reads tools, tool choices and response formats, as LangChain takes them and as each provider sends them."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from operator import attrgetter
 from typing import Any
 
@@ -39,7 +40,7 @@ def tool_label(tool: Any) -> object:
 def tool_sources(tools: Sequence[Any]) -> list[object]:
     """Return everything that each tool's declaration is made from, without building its schema."""
     try:
-        return list(map(_SOURCE, tools))
+        return list(chain.from_iterable(map(_SOURCE, tools)))  # Flat, so the collector has less to do.
     except AttributeError:  # Some are dicts, classes or functions.
         return [_SOURCE(tool) if isinstance(tool, BaseTool) else tool for tool in tools]
 

@@ -1,0 +1,67 @@
+"""Lets one of our model hooks call the next without LangChain's tracing wrapper, while nothing is traced.
+
+LangChain puts that wrapper around every hook. With tracing off it only finds out that there is nothing to
+record, which takes longer than most of our hooks do. The chain of hooks is made of closures, so a copy
+without those wrappers runs LangChain's own code for all else. The agent's chain stays as it is, and one
+that is not recognised is used as it is. `tests/contracts/test_hooks.py` pins each name that is read here.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from types import CellType, FunctionType
+from typing import Any, TypeVar, cast
+
+from langchain_core.tracers import LangChainTracer
+
+from langchain_governor._upstream.graph import current_config
+
+H = TypeVar("H", bound=Callable[..., Any])
+
+# The attribute of a hook that gives the function to call in its place.
+UNTRACED = "governor_untraced"
+_COPY = "governor_copy"
+_FACTORY = "langchain.agents.factory"
+
+
+def shortcut(handler: H) -> H:
+    """Return a hook's handler, or one that goes straight to those of our hooks that come next."""
+    if not _is_link(handler, "inner_handler") or _is_traced():
+        return handler
+    rest = _enclosed(handler, "inner")
+    copy = getattr(rest, _COPY, None)
+    if copy is None:
+        copy = _untraced(rest)
+        setattr(rest, _COPY, copy)  # So that it lives just as long as the agent.
+    return handler if copy is rest else cast(H, _with(handler, inner=copy))
+
+
+def _is_traced() -> bool:
+    callbacks = (current_config() or {}).get("callbacks")
+    return any(isinstance(handler, LangChainTracer) for handler in getattr(callbacks, "handlers", ()))
+
+
+def _untraced(chain: Any) -> Any:
+    """Copy a chain without the wrappers of our hooks, up to the first hook that is someone else's."""
+    if not _is_link(chain, "composed"):
+        wrapped = getattr(chain, "__wrapped__", None)
+        return getattr(wrapped, UNTRACED, chain) if isinstance(wrapped, partial) else chain
+    first = _enclosed(chain, "outer")
+    if (hook := _untraced(first)) is first:
+        return chain
+    return _with(chain, outer=hook, inner=_untraced(_enclosed(chain, "inner")))
+
+
+def _is_link(function: object, name: str) -> bool:
+    return type(function) is FunctionType and function.__name__ == name and function.__module__ == _FACTORY
+
+
+def _enclosed(function: Any, name: str) -> Any:
+    return function.__closure__[function.__code__.co_freevars.index(name)].cell_contents
+
+
+def _with(function: Any, **values: object) -> FunctionType:
+    """Copy a closure, with other values for some of its variables."""
+    code, cells = function.__code__, list(function.__closure__)
+    for name, value in values.items():
+        cells[code.co_freevars.index(name)] = CellType(value)
+    return FunctionType(code, function.__globals__, closure=tuple(cells))
