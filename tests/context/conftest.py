@@ -20,7 +20,10 @@ def vocabularies(shared):
 
 @pytest.fixture
 def tokenizer_off(monkeypatch):
+    """As in a process that began with the switch off."""
     monkeypatch.setenv(SWITCH, "off")
+    for vocabulary in (O200K, CL100K):
+        monkeypatch.setattr(vocabulary, "encoding", None)
 
 
 @pytest.fixture(autouse=True)

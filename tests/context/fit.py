@@ -135,7 +135,7 @@ def fit_text():
     counts = [estimate.script_counts(text) for _, text in samples]
     scripts = np.array([[count[index] for index in range(len(estimate.SCRIPTS))] for count in counts], float)
     matrix = np.hstack([shapes, scripts])
-    exact = np.array([len(O200K.encoding().encode_ordinary(text)) for _, text in samples], float)
+    exact = np.array([len(O200K.encoding.encode_ordinary(text)) for _, text in samples], float)
     weights = np.array([tokens for _, tokens in estimate.SHAPES.values()] + [s[2] for s in estimate.SCRIPTS])
     # A piece is one token, and a script that the corpus hardly has keeps its rate from its UTF-8 length.
     free = matrix.sum(axis=0) > 1000

@@ -113,12 +113,12 @@ def test_the_estimate_knows_scripts_differ(vocabularies, tokenizer_off, kind):
     assert count_text(GPT, TEXTS[kind]) == pytest.approx(exact, rel=0.08)
 
 
-@pytest.mark.parametrize("switch", ["on", "off"])
+@pytest.mark.parametrize("tokenizer", ["vocabularies", "tokenizer_off"])
 @pytest.mark.parametrize(
     "model", ["openai:gpt-4o", "anthropic:claude-sonnet-4-6", "google:gemini-2.5-pro", "xai:grok-4"]
 )
-def test_a_thousand_characters_of_chinese(monkeypatch, model, switch):
-    monkeypatch.setenv("LANGCHAIN_GOVERNOR_TOKENIZER", switch)
+def test_a_thousand_characters_of_chinese(request, model, tokenizer):
+    request.getfixturevalue(tokenizer)
     taken = LLM(ChatModelProfile(model=model)).context_snapshot((corpus.CHINESE * 8)[:1000])
     assert 700 <= taken.estimated_input_tokens <= 1600
 

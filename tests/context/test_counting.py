@@ -218,12 +218,12 @@ def test_odd_content_is_countable(vocabularies, target):
     assert first > 0
 
 
-@pytest.mark.parametrize("switch", ["on", "off"])
+@pytest.mark.parametrize("tokenizer", ["vocabularies", "tokenizer_off"])
 @pytest.mark.parametrize(
     ("unit", "times"), [(" ", 10**6), ("a", 10**6), ("\n", 10**6), ("语", 10**6), ("word ", 10**7)]
 )
-def test_huge_text_is_countable(vocabularies, monkeypatch, switch, unit, times):
-    monkeypatch.setenv(vocabulary.SWITCH, switch)
+def test_huge_text_is_countable(request, tokenizer, unit, times):
+    request.getfixturevalue(tokenizer)
     assert times / 200 < total([ToolMessage(unit * times, tool_call_id="1")]) < times * 1.1
 
 
@@ -320,18 +320,18 @@ class TestVocabulary:
         monkeypatch.setattr("tiktoken.get_encoding", lambda name: arrived.wait(60) and name)
         slow = vocabulary.Vocabulary("slow")
         runner.run(slow.load(ASYNC))
-        assert (slow.pending(), slow.encoding()) == (False, None)
+        assert (slow.pending(), slow.encoding) == (False, None)
         assert "TIKTOKEN_CACHE_DIR" in caplog.text
         arrived.set()
         assert slow._finished.wait(60)
-        assert slow.encoding() == "slow"
+        assert slow.encoding == "slow"
 
     def test_a_failure_is_reported_once(self, monkeypatch, caplog):
         monkeypatch.delenv(vocabulary.SWITCH, raising=False)
         missing = vocabulary.Vocabulary("missing")
         for _ in range(2):
             drive(missing.load(BLOCKING))
-        assert missing.encoding() is None
+        assert missing.encoding is None
         assert [record.levelno for record in caplog.records] == [logging.WARNING]
 
     def test_switched_off_it_never_loads(self, tokenizer_off):
@@ -339,12 +339,12 @@ class TestVocabulary:
         drive(unused.load(BLOCKING))
         assert not unused._deadline
 
-    def test_the_source_says_how_a_count_was_made(self, vocabularies, monkeypatch):
+    def test_the_source_says_how_a_count_was_made(self, vocabularies, request):
         def sources():
             return [count_request(target, [HumanMessage("a")]).source for target in (GPT, CLAUDE)]
 
         assert sources() == ["tiktoken", "calibrated_estimate"]
-        monkeypatch.setenv(vocabulary.SWITCH, "off")
+        request.getfixturevalue("tokenizer_off")
         assert sources() == ["estimate", "estimate"]
 
     def test_a_users_counter(self):

@@ -39,6 +39,8 @@ def tool_label(tool: Any) -> object:
 
 def tool_sources(tools: Sequence[Any]) -> list[object]:
     """Return everything that each tool's declaration is made from, without building its schema."""
+    if type(tools[0]) is dict and set(map(type, tools)) == {dict}:
+        return list(tools)
     try:
         return list(chain.from_iterable(map(_SOURCE, tools)))  # Flat, so the collector has less to do.
     except AttributeError:  # Some are dicts, classes or functions.

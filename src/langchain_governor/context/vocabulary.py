@@ -17,28 +17,24 @@ _WAIT_SECONDS = 5.0
 _log = logging.getLogger("langchain_governor")
 
 
-def _switched_off() -> bool:
-    return os.environ.get(SWITCH, "").lower() in _OFF
-
-
 class Vocabulary:
-    """One of tiktoken's encodings. Callers wait for it once; a late download is used when it arrives."""
+    """One of tiktoken's encodings. Callers wait for it once; a late download is used when it arrives.
+
+    Attributes:
+        encoding: The encoding, once it is loaded. While `SWITCH` is off, it is not.
+    """
 
     def __init__(self, name: str) -> None:
         self._name = name
-        self._encoding: Encoding | None = None
+        self.encoding: Encoding | None = None
         self._finished = threading.Event()
         self._lock = threading.Lock()
         self._deadline = 0.0
         self._waited = False
 
-    def encoding(self) -> "Encoding | None":
-        """Return the encoding if it is loaded and switched on."""
-        return None if self._encoding is None or _switched_off() else self._encoding
-
     def pending(self) -> bool:
         """Return whether `load` has anything to wait for."""
-        return not (self._waited or _switched_off())
+        return not (self._waited or os.environ.get(SWITCH, "").lower() in _OFF)
 
     async def load(self, io: IO) -> None:
         """Start loading, and wait a few seconds at most."""
@@ -57,7 +53,7 @@ class Vocabulary:
         try:
             import tiktoken
 
-            self._encoding = tiktoken.get_encoding(self._name)
+            self.encoding = tiktoken.get_encoding(self._name)
         except Exception as error:
             self._report(type(error).__name__)
         finally:

@@ -55,7 +55,8 @@ class Place:
 
     Attributes:
         summariser: Deep Agents' summariser, if it is outside the guard.
-        direct: Whether every middleware inside the guard is one of this package's own.
+        direct: Whether only this package's middleware lie between the guard and the model, or the accounting
+            that then takes its count over.
         suspects: The names of other people's middleware inside the guard, until one is seen to change a
             request. In the recommended order there are none, and nothing is watched.
     """
@@ -65,15 +66,16 @@ class Place:
         at = next((index for index, wrapper in enumerate(wrappers) if wrapper is guard), len(wrappers))
         inner = wrappers[at + 1 :]
         self.summariser = next(filter(summarises_on_overflow, wrappers[:at]), None)
-        self.direct = all(_is_ours(type(wrapper)) for wrapper in inner)
+        ours = [type(wrapper).__name__ for wrapper in takewhile(lambda one: _is_ours(type(one)), inner)]
+        self.direct = len(ours) == len(inner) or ours[-1:] == ["AccountingMiddleware"]
         self.suspects: list[str] = []
         self._guard_name: str = guard.name
         # Deep Agents adds to the prompt inside all of the user's middleware, and no order changes that.
         for wrapper in takewhile(lambda wrapper: not (self.summariser and is_harness(wrapper)), inner):
-            ours = next((cls.__name__ for cls in type(wrapper).__mro__ if _is_ours(cls)), None)
-            if ours is None:
+            kind = next((cls.__name__ for cls in type(wrapper).__mro__ if _is_ours(cls)), None)
+            if kind is None:
                 self.suspects.append(wrapper.name)
-            elif change := _CHANGES[ours]:
+            elif change := _CHANGES[kind]:
                 self._warn(wrapper.name, change)
 
     async def watch(self, prompt: Prompt, messages: list[Any], send: Callable[[], Awaitable[T]]) -> T:

@@ -30,7 +30,7 @@ class Prompt:
         response_format: The schema of the reply.
         model: The model itself, for a preflight count.
         thread: The conversation's thread id.
-        direct: Whether only this package's code handles the messages between the guard and the model.
+        direct: Whether the guard's count may be handed on, because only this package's code comes next.
     """
 
     target: Target

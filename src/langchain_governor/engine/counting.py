@@ -65,7 +65,7 @@ class RequestCount:
         return self.total + self.total // _MARGIN_DIVISOR + _MARGIN_TOKENS
 
 
-# Set around a call whose messages were just counted, when no code that could edit them lies before the model.
+# Set around a call whose messages were just counted, for as long as no code that could edit them has run.
 # The hold and the callback then need only see that they have the same objects.
 unedited: ContextVar[RequestCount | None] = ContextVar("governor_unedited", default=None)
 
@@ -197,4 +197,4 @@ async def load_vocabulary(target: Target, io: IO) -> None:
 
 def _meter(target: Target, counter: Callable[[str], int] | None = None) -> Meter:
     family = family_of(target)
-    return meter_for(family, family.vocabulary.encoding(), counter)
+    return meter_for(family, family.vocabulary.encoding, counter)

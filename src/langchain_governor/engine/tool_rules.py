@@ -44,8 +44,8 @@ class ToolRules:
         self._heirs = heirs
         self._provider_tools = {tool_name(tool): tool for tool in policy.objects if isinstance(tool, dict)}
         self._spelling_checked = False
-        # An agent offers the same list on every step. This is the last one that passed whole, and a copy.
-        self._passed: tuple[object, object] = (None, None)
+        # An agent offers the same tools on every step. These are the last that all passed.
+        self._passed: list[Tool] | None = None
 
     @property
     def restricts(self) -> bool:
@@ -54,8 +54,8 @@ class ToolRules:
 
     async def offer(self, request: Request, io: IO) -> Request:
         """Return the request with only the tools that are on offer."""
-        blocked, (passed, unchanged) = blocked_here(), self._passed
-        if request.tools is passed and not blocked and passed == unchanged:
+        blocked = blocked_here()
+        if not blocked and request.tools == self._passed:
             return request
         tools: dict[str, Tool] = {tool_name(tool): tool for tool in request.tools}
         # A middleware can register only tools that run here. A provider's own are added to each request.
@@ -77,7 +77,7 @@ class ToolRules:
                     withheld.add(name)
         if not withheld and not added:
             if not when:
-                self._passed = request.tools, list(request.tools)
+                self._passed = list(request.tools)
             return request
         kept = [tool for tool in (*request.tools, *added) if tool_name(tool) not in withheld]
         return with_tools(request, kept, withheld)

@@ -24,6 +24,7 @@ from langchain_governor._upstream.hooks import (
     is_innermost,
 )
 from langchain_governor._upstream.marker import marked_state
+from langchain_governor.engine.counting import unedited
 from langchain_governor.engine.exits import Stop, pending_stop
 from langchain_governor.engine.frames import Account, ExitBehavior, frame_of
 from langchain_governor.engine.labels import here, ledger_of, place_in
@@ -96,6 +97,8 @@ class AccountingMiddleware(ModelHook):
 
     async def around_model(self, request: Request, call: CallModel, io: IO) -> HookResponse:
         """Lower the call's cap to what the limits allow, and end the run if they have stopped it."""
+        if not (direct := is_innermost(call)):
+            call = partial(_hand_over, call)
         config = current_config()
         frame = frame_of(config)
         if config is None or frame is None or frame.accounts.get(self._account.ledger) is not self._account:
@@ -105,7 +108,7 @@ class AccountingMiddleware(ModelHook):
             return _ended(stop)
         try:
             if self._account.ledger.limited:
-                response = await self._send(request, call, io, partial(place_in, config, frame))
+                response = await self._send(request, call, io, partial(place_in, config, frame), direct)
             else:
                 response = await call(request)
         except Unwind as unwinding:
@@ -117,7 +120,9 @@ class AccountingMiddleware(ModelHook):
             return ExtendedModelResponse(response, Command(update={"stop_reason": None}))
         return response
 
-    async def _send(self, request: Request, call: CallModel, io: IO, locate: Locate) -> Response:
+    async def _send(
+        self, request: Request, call: CallModel, io: IO, locate: Locate, direct: bool
+    ) -> Response:
         settings = request.model_settings
 
         def send(lowered: dict[str, Any]) -> Awaitable[Response]:
@@ -132,9 +137,15 @@ class AccountingMiddleware(ModelHook):
             locate,
             request.system_message,
             (request.tools, request.tool_choice, request.response_format),
-            is_innermost(call),
+            direct,
         ) as offer:
             return await offer.send(send)
+
+
+def _hand_over(call: CallModel, request: Request) -> Awaitable[Response]:
+    """Pass a request to a middleware that may edit it, so that it must be counted again."""
+    unedited.set(None)
+    return call(request)
 
 
 def _ended(stop: Stop) -> HookResponse:

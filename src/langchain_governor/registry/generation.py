@@ -195,6 +195,8 @@ class RegistryLLM(LLM):
 
     def route_under(self, call_labels: Mapping[str, str]) -> Route:
         """Return the route for a call with these labels."""
+        if not call_labels:
+            return self._route
         generation = self._generation
         more = tuple(pair for pair in generation.tenant(call_labels) if pair[0] not in self.labels)
         if not more:
