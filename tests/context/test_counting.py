@@ -4,6 +4,8 @@ import copy
 import logging
 import threading
 import tracemalloc
+from operator import is_
+from uuid import uuid4
 
 import pytest
 from langchain.agents import create_agent
@@ -13,7 +15,15 @@ from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from pydantic import BaseModel, Field
 
-from langchain_governor import LLM, ConfigurationError, ContextBudget, ContextGuardMiddleware
+from langchain_governor import (
+    LLM,
+    AccountingMiddleware,
+    Budget,
+    ConfigurationError,
+    ContextBudget,
+    ContextGuardMiddleware,
+    UsageRecorder,
+)
 from langchain_governor._io import ASYNC, BLOCKING, drive
 from langchain_governor._upstream.hooks import ModelHook
 from langchain_governor._upstream.schemas import format_in
@@ -48,6 +58,19 @@ def test_only_new_text_is_tokenized_after_a_reload(mode):
     assert seen == ["Fine.", "And then?"]
 
 
+def test_a_history_that_comes_back_with_new_ids_is_not_read_again():
+    history = [HumanMessage("a returning task"), *(m for n in range(21) for m in step(f"result {n}"))]
+
+    def sent(turns):
+        return [m.model_copy(update={"id": uuid4().hex}, deep=True) for m in history[: 1 + 2 * turns]]
+
+    earlier, later = (count_request(GPT, sent(turns)) for turns in (20, 21))
+    assert all(map(is_, earlier.entries, later.entries))
+    edited = sent(21)
+    edited[10].content = words(500)
+    assert total(edited) - later.total == pytest.approx(500, abs=40)
+
+
 EDITS = {
     "text": lambda m: setattr(m[0], "content", words(500)),
     "block": lambda m: m[3].content[0].update(text=words(500)),
@@ -80,6 +103,15 @@ def test_an_edit_far_back_in_a_long_history_is_counted_again(edit):
     assert total(copy.deepcopy(messages)) == before
     EDITS[edit](messages)
     assert total(messages) - before == pytest.approx(500, abs=40)
+
+
+def test_a_models_profile_edited_in_place_is_read_again(mode):
+    model, guard = ScriptedChatModel(profile={"max_input_tokens": 1_000}), ContextGuardMiddleware()
+    agent = create_agent(model, middleware=[guard])
+    for window in (1_000, 2_000):
+        model.profile["max_input_tokens"] = window
+        mode.invoke(agent, {"messages": "Hi"})
+        assert guard.last_snapshot.max_context_tokens == window
 
 
 def test_a_tool_edited_in_place_is_counted_again():
@@ -133,7 +165,8 @@ def test_reasoning_that_gemini_carries_in_a_signature_is_counted():
     assert 880 < total([HumanMessage("task"), call, result], GEMINI) < 930
 
 
-def test_an_edit_between_the_guard_and_the_model_is_seen(mode):
+@pytest.mark.parametrize("between", [[], [AccountingMiddleware(UsageRecorder(limits=[Budget(calls=100)]))]])
+def test_an_edit_between_the_guard_and_the_model_is_seen(mode, between):
     class Edits(ModelHook):
         async def around_model(self, request, call, io):
             request.messages[0].content = words(500)
@@ -142,7 +175,8 @@ def test_an_edit_between_the_guard_and_the_model_is_seen(mode):
 
     edits = Edits()
     mode.invoke(
-        create_agent(ScriptedChatModel(), middleware=[ContextGuardMiddleware(), edits]), {"messages": "Hi"}
+        create_agent(ScriptedChatModel(), middleware=[ContextGuardMiddleware(), *between, edits]),
+        {"messages": "Hi"},
     )
     assert edits.counted > 500
 

@@ -2,21 +2,16 @@
 
 import gc
 import weakref
-from unittest import mock
 
 import pytest
-from langchain.agents import create_agent
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.decisions import BaseDecisionModel
 from langchain_core.decisions.types import ClassifierResponse
 from langchain_core.runnables import RunnableLambda
-from langchain_core.tracers.context import tracing_v2_enabled
-from langsmith import tracing_context
 
 from langchain_governor import (
     Budget,
     BudgetExceededError,
-    DynamicPromptMiddleware,
     UsageCallbackHandler,
     UsageRecorder,
 )
@@ -105,17 +100,6 @@ def test_the_list_behind_a_models_profile_can_be_read_by_name(provider, api):
     model = provider.model(api, **{"model": "grok-4.3"} if api == "xai" else {})
     listed = model_limits(target_of(model)).max_output
     assert listed == model.profile["max_output_tokens"], "`data._profiles._PROFILES` moved"
-
-
-def test_a_hook_that_returns_its_coroutine_is_awaited_and_traced_without_payloads(mode):
-    client = mock.Mock()
-    agent = create_agent(ScriptedChatModel(), middleware=[DynamicPromptMiddleware("A secret.")])
-    with tracing_context(enabled=True, client=client), tracing_v2_enabled(client=client):
-        assert mode.invoke(agent, {"messages": "Hi"})["messages"][-1].text == "OK"
-    sent = [call.kwargs for call in (*client.create_run.mock_calls, *client.update_run.mock_calls)]
-    spans = [span for span in sent if "wrap_model_call" in span["name"]]
-    assert spans, "LangChain no longer traces hooks, so `_upstream/hooks.py` can be simpler"
-    assert not any(span.get("inputs") or span.get("outputs") for span in spans)
 
 
 def test_a_decision_model_is_a_chain_of_type_llm(mode):

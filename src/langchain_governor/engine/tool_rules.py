@@ -3,6 +3,7 @@
 import difflib
 import logging
 from collections.abc import Callable, Collection
+from operator import is_
 
 from langchain.agents.middleware import ToolCallRequest
 
@@ -45,7 +46,7 @@ class ToolRules:
         self._provider_tools = {tool_name(tool): tool for tool in policy.objects if isinstance(tool, dict)}
         self._spelling_checked = False
         # An agent offers the same tools on every step. These are the last that all passed.
-        self._passed: list[Tool] | None = None
+        self._passed: list[Tool] = []
 
     @property
     def restricts(self) -> bool:
@@ -54,8 +55,13 @@ class ToolRules:
 
     async def offer(self, request: Request, io: IO) -> Request:
         """Return the request with only the tools that are on offer."""
-        blocked = blocked_here()
-        if not blocked and request.tools == self._passed:
+        blocked, passed = blocked_here(), self._passed
+        if (
+            passed
+            and not blocked
+            and len(passed) == len(request.tools)
+            and all(map(is_, passed, request.tools))
+        ):
             return request
         tools: dict[str, Tool] = {tool_name(tool): tool for tool in request.tools}
         # A middleware can register only tools that run here. A provider's own are added to each request.
