@@ -27,6 +27,15 @@ def test_the_window_slides_and_a_refusal_says_when_to_come_back(desk, clock):
     assert books.call().retry_after == 15
 
 
+def test_a_request_that_was_given_up_and_sent_after_all_is_counted(desk):
+    books = desk(RateLimit(requests=2, timeout=0))
+    hold = books.hold()
+    books.release(hold)
+    assert books.figures() == [("0", "0")]
+    books.settle(hold)
+    assert books.figures() == [("1", "0")]
+
+
 def test_tokens_are_admitted_on_input_and_output_is_added_when_known(desk, clock):
     books = desk(RateLimit(tokens=1_000, timeout=0))
     hold = books.hold(tokens=600, output_cap=100_000, cap_chosen=False, can_lower=True)

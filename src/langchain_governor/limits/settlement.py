@@ -27,12 +27,14 @@ class Ticket:
         request: What was asked for.
         admitted: What was taken.
         id: Its row in a SQL store.
-        found: What the memory store has of it.
+        counter_ids: The rows of its claims' counters there.
+        found: What the store has of it, as far as this process knows.
     """
 
     request: Request
     admitted: Admitted
     id: str = ""
+    counter_ids: Sequence[str] = ()
     found: Found = "held"
 
 

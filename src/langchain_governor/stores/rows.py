@@ -1,14 +1,15 @@
 """Counters and holds as rows of a SQL store."""
 
-import base64
+import binascii
 import json
 import math
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
-from functools import lru_cache
+from functools import cache, lru_cache
 from hashlib import sha256
-from itertools import starmap
+from itertools import compress, starmap
+from operator import ne
 from typing import Any, NamedTuple
 from uuid import UUID
 
@@ -26,7 +27,6 @@ _INDEXED = ("run", "expires_us")
 COUNTER_COLUMNS = ", ".join(("id", *_INDEXED, *_STATE))
 
 _ENTRY = struct.Struct("<dq")
-_UPDATE = f"UPDATE governor_counters SET {', '.join(f'{name} = ?' for name in _STATE)} WHERE id = ?"
 _UPSERT = (
     f"INSERT INTO governor_counters (limit_id, labels, {COUNTER_COLUMNS}) "
     f"VALUES ({', '.join('?' * (3 + len(_INDEXED) + len(_STATE)))}) ON CONFLICT (id) DO UPDATE SET "
@@ -48,23 +48,28 @@ def marks(values: Sequence[object]) -> str:
     return ", ".join("?" * len(values))
 
 
-def microseconds(time: float) -> int | None:
-    """Return a time as a column holds it, with `None` for never."""
-    return None if math.isinf(time) else round(time * 1e6)
+def microseconds(time: float) -> int:
+    """Return a time as a column holds it."""
+    return round(time * 1e6)
 
 
 def select_counters(ids: Sequence[str]) -> Statement:
     """Return the statement that reads some counters."""
-    return f"SELECT {COUNTER_COLUMNS} FROM governor_counters WHERE id IN ({marks(ids)})", ids
+    return _select_counters(len(ids)), ids
+
+
+@lru_cache(maxsize=64)
+def _select_counters(count: int) -> str:
+    return f"SELECT {COUNTER_COLUMNS} FROM governor_counters WHERE id IN ({marks(range(count)) or 'NULL'})"
 
 
 def _store_log(log: list[tuple[float, int]]) -> str:
     # Packed, since a busy rate's log is read and written with every call, and JSON takes ten times as long.
-    return base64.b64encode(b"".join(starmap(_ENTRY.pack, log))).decode()
+    return binascii.b2a_base64(b"".join(starmap(_ENTRY.pack, log)), newline=False).decode()
 
 
 def _load_log(text: str) -> list[tuple[float, int]]:
-    return list(_ENTRY.iter_unpack(base64.b64decode(text)))
+    return list(_ENTRY.iter_unpack(binascii.a2b_base64(text)))
 
 
 def load_counter(row: Row) -> Counter:
@@ -73,7 +78,7 @@ def load_counter(row: Row) -> Counter:
     return Counter(
         -math.inf if opened is None else opened / 1e6,
         math.inf if expires is None else expires / 1e6,
-        load_text(run),
+        run and load_text(run),
         int(amount),
         int(spent),
         int(held),
@@ -85,49 +90,55 @@ def load_counter(row: Row) -> Counter:
     )
 
 
-class Counters:
-    """The counters that one transaction has locked and read."""
+def _store_counter(counter: Counter) -> Row:
+    """Return the values of `COUNTER_COLUMNS` after the id."""
+    return (
+        counter.run and store_text(counter.run),
+        None if counter.expires == math.inf else microseconds(counter.expires),
+        None if counter.opened == -math.inf else microseconds(counter.opened),
+        str(counter.amount),
+        str(counter.spent),
+        str(counter.held),
+        str(counter.enclosing),
+        str(counter.granted),
+        int(counter.warned),
+        _store_log(counter.log) if counter.log else None,
+        to_json(counter.turn) if counter.turn else None,
+    )
+
+
+@cache
+def _update(changed: tuple[bool, ...]) -> str:
+    columns = compress((*_INDEXED, *_STATE), changed)
+    return f"UPDATE governor_counters SET {', '.join(f'{name} = ?' for name in columns)} WHERE id = ?"
+
+
+_BLANK = _store_counter(Counter())
+
+
+class Counters(dict[str, Counter]):
+    """The counters that one transaction has locked and read, by id. One that has no row is blank."""
 
     def __init__(self, rows: Iterable[Row]) -> None:
         self._rows = {row[0]: row for row in rows}
-        self._counters: dict[str, Counter] = {}
-        self._as_read: dict[str, Counter] = {}
 
-    def get(self, ids: Iterable[str]) -> list[Counter]:
-        """Return some counters. One that has no row is blank."""
-        found = []
-        for counter_id in ids:
-            if (counter := self._counters.get(counter_id)) is None:
-                row = self._rows.get(counter_id)
-                counter = self._counters[counter_id] = load_counter(row) if row else Counter()
-                self._as_read[counter_id] = counter.copy()
-            found.append(counter)
-        return found
-
-    def save(self, counter_id: str, claim: Claim | None) -> list[Statement]:
-        """Return the statement that stores a counter, if one is needed. Only a claim can give it a row."""
-        counter = self._counters.get(counter_id)
-        if counter is None or counter == self._as_read[counter_id]:
-            return []
-        indexed = (store_text(counter.run), microseconds(counter.expires))
-        state = (
-            microseconds(counter.opened),
-            str(counter.amount),
-            str(counter.spent),
-            str(counter.held),
-            str(counter.enclosing),
-            str(counter.granted),
-            int(counter.warned),
-            _store_log(counter.log) if counter.log else None,
-            to_json(counter.turn) if counter.turn else None,
-        )
+    def __missing__(self, counter_id: str) -> Counter:
         row = self._rows.get(counter_id)
-        if row and row[1:3] == indexed:
-            return [(_UPDATE, (*state, counter_id))]
-        if claim is None:
-            return []
-        bucket = (digest((claim.rule.identity,)), to_json(claim.labels))
-        return [(_UPSERT, (*bucket, counter_id, *indexed, *state))]
+        counter = self[counter_id] = load_counter(row) if row else Counter()
+        return counter
+
+    def save(self, claims: Mapping[str, Claim | None]) -> list[Statement]:
+        """Return the statements that store some counters, if they changed. Only a claim gives one a row."""
+        writes: list[Statement] = []
+        for counter_id, claim in claims.items():
+            values, row = _store_counter(self[counter_id]), self._rows.get(counter_id)
+            if row and row[1:3] == values[:2]:
+                if True in (changed := tuple(map(ne, row[1:], values))):
+                    writes.append((_update(changed), (*compress(values, changed), counter_id)))
+            elif claim and values != _BLANK:
+                bucket = (digest((claim.rule.identity,)), to_json(claim.labels))
+                writes.append((_UPSERT, (*bucket, counter_id, *values)))
+        return writes
 
 
 class Lapse(NamedTuple):
@@ -144,7 +155,7 @@ class Lapse(NamedTuple):
     counters: list[tuple[str, float | None, int, int]]
 
 
-def store_call(ticket: Ticket, ids: Sequence[str], now: float) -> str:
+def store_call(ticket: Ticket, now: float) -> str:
     """Return a hold's `call` column: all that another process needs to record the call as lost."""
     demand, admitted = ticket.request.demand, ticket.admitted
     origin = demand.origin
@@ -165,7 +176,7 @@ def store_call(ticket: Ticket, ids: Sequence[str], now: float) -> str:
             "counters": [
                 (counter_id, None if claim.rule.span else opened, held, claim.lost)
                 for counter_id, claim, (held, opened) in zip(
-                    ids, ticket.request.claims, admitted.taken, strict=True
+                    ticket.counter_ids, ticket.request.claims, admitted.taken, strict=True
                 )
             ],
         }

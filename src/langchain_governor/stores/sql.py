@@ -80,19 +80,19 @@ class SqlStore:
         def work(now: float, rows: list[list[Row]]) -> list[Statement]:
             counters = Counters(rows[0])
             writes = _end_hold(replacing, None, counters, rows[1], now, []) if replacing else []
-            mine = counters.get(ids)
+            mine = [counters[counter_id] for counter_id in ids]
             turns = [counter.turn for counter in mine]
             verdict = admit(request, mine, now)
             if isinstance(verdict, Admitted):
-                ticket = Ticket(request, verdict, os.urandom(12).hex())
-                row = (ticket.id, microseconds(now + self.lease), store_call(ticket, ids, now))
+                ticket = Ticket(request, verdict, os.urandom(12).hex(), ids)
+                row = (ticket.id, microseconds(now + self.lease), store_call(ticket, now))
                 writes.append((_ADD_HOLD, row))
                 verdicts.append(ticket)
             else:
                 verdicts.append(verdict)
                 if not replacing and turns == [counter.turn for counter in mine]:
                     return []
-            return writes + _save(counters, claims)
+            return writes + counters.save(claims)
 
         locks = list(claims)
         reads = [select_counters(locks), _find(replacing)] if replacing else [select_counters(locks)]
@@ -113,12 +113,16 @@ class SqlStore:
             self._with_event((), (), lambda now, rows: [], record)
             return []
         claims = _claims(ticket)
+        if event is None:
+            ticket.found = "gone"
+        elif ticket.found == "held":  # A rate on requests counted this one when it was admitted.
+            claims = {key: claim for key, claim in claims.items() if claim.rule.unit != "requests"}
         warnings: list[LimitWarning] = []
 
         def work(now: float, rows: list[list[Row]]) -> list[Statement]:
             warnings.clear()
             counters = Counters(rows[0])
-            return _end_hold(ticket, event, counters, rows[1], now, warnings) + _save(counters, claims)
+            return _end_hold(ticket, event, counters, rows[1], now, warnings) + counters.save(claims)
 
         locks = list(claims)
         self._with_event(locks, [select_counters(locks), _find(ticket)], work, record)
@@ -128,7 +132,7 @@ class SqlStore:
         """Return up-to-date copies of counters."""
         ids = [digest(claim.key) for claim in claims]
         now, (rows,) = self.database.fetch(select_counters(ids))
-        counters = Counters(rows).get(ids)
+        counters = list(map(Counters(rows).__getitem__, ids))
         for claim, counter in zip(claims, counters, strict=True):
             counter.advance(claim, now)
         return counters
@@ -145,8 +149,8 @@ class SqlStore:
 
         def work(now: float, rows: list[list[Row]]) -> list[Statement]:
             counters = Counters(rows[0])
-            change(counters.get(ids)[0], now)
-            return counters.save(ids[0], claim)
+            change(counters[ids[0]], now)
+            return counters.save({ids[0]: claim})
 
         self.database.transact(ids, [select_counters(ids)], work)
 
@@ -199,11 +203,9 @@ class SqlStore:
                 return []
             record.append((self._record, event_table.to_row(lost.event)))
             counters = Counters(rows[0])
-            writes: list[Statement] = [(_DROP_HOLD, [hold_id])]
             for counter_id, opened, held, charge in lost.counters:
-                lapse(counters.get([counter_id])[0], opened, held, charge, lost.enclosing)
-                writes += counters.save(counter_id, None)
-            return writes
+                lapse(counters[counter_id], opened, held, charge, lost.enclosing)
+            return [(_DROP_HOLD, [hold_id]), *counters.save(dict.fromkeys(ids))]
 
         self._with_event(ids, [select_counters(ids), (_FIND_HOLD, (hold_id, lost.event.id))], work, record)
         return bool(record)
@@ -239,15 +241,11 @@ class SqlStore:
 
 
 def _claims(ticket: Ticket) -> dict[str, Claim]:
-    return {digest(claim.key): claim for claim in ticket.request.claims}
+    return dict(zip(ticket.counter_ids, ticket.request.claims, strict=True))
 
 
 def _find(ticket: Ticket) -> Statement:
     return _FIND_HOLD, (ticket.id, ticket.request.demand.id)
-
-
-def _save(counters: Counters, claims: dict[str, Claim]) -> list[Statement]:
-    return [write for counter_id, claim in claims.items() for write in counters.save(counter_id, claim)]
 
 
 def _end_hold(
@@ -272,7 +270,7 @@ def _end_hold(
         found = "gone"
     else:
         return []
-    warnings += settle(ticket, event, counters.get(_claims(ticket)), now, found)
+    warnings += settle(ticket, event, [counters[key] for key in ticket.counter_ids], now, found)
     return writes
 
 
