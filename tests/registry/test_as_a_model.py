@@ -7,6 +7,7 @@ import traceback
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.structured_output import ProviderStrategy
+from langchain_core.embeddings import FakeEmbeddings
 from langchain_core.tools import tool
 from pydantic import BaseModel
 
@@ -18,6 +19,7 @@ from langchain_governor import (
     ContextGuardMiddleware,
     ContextLimitError,
     LLMRegistry,
+    MeteredEmbeddings,
     Runtime,
     UsageCallbackHandler,
 )
@@ -64,6 +66,14 @@ def test_binding_no_tools_keeps_the_other_settings(provider, mode):
     assert not request.body.keys() & {"tools", "tool_choice", "parallel_tool_calls"}
 
 
+@pytest.mark.parametrize("method", ["bind_tools", "structured", "with_structured_output"])
+def test_labels_from_with_config_are_kept(provider, mode, method):
+    llm = LLM.from_model(provider.model())
+    labelled = llm.with_config(metadata={"user": "u-17"})
+    mode.invoke(getattr(labelled, method)([Order] if method == "bind_tools" else Order), "Which order?")
+    assert llm.recorder.summary(user="u-17").calls == 1
+
+
 @pytest.mark.parametrize(
     "one", [Order, "look", {"type": "web_search"}, tool(lambda: "", description="Look.")]
 )
@@ -82,8 +92,9 @@ def test_binding_a_tool_that_is_not_in_a_list_is_refused(one):
         lambda registry: Runtime(registry["main"]),
         lambda registry: AccountingMiddleware(registry.recorder),
         lambda registry: UsageCallbackHandler(registry.recorder),
+        lambda registry: MeteredEmbeddings(FakeEmbeddings(size=2), registry.recorder),
     ],
-    ids=["registry", "recorder", "runtime", "router", "function runtime", "middleware", "callback"],
+    ids=["registry", "recorder", "runtime", "router", "functions", "middleware", "callback", "embeddings"],
 )
 def test_what_holds_a_recorder_can_be_copied_but_not_pickled(holder):
     held = holder(LLMRegistry.from_profiles({"main": ChatModelProfile(model="openai:gpt-5.4-mini")}))

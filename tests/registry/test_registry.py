@@ -14,6 +14,7 @@ from langchain_core.caches import InMemoryCache
 from langchain_core.globals import set_llm_cache
 
 from langchain_governor import (
+    AccountingMiddleware,
     Budget,
     BudgetExceededError,
     ChatModelProfile,
@@ -21,6 +22,7 @@ from langchain_governor import (
     LLMRegistry,
     ModelSuite,
     UsageRecorder,
+    cost_labels,
 )
 from langchain_governor.registry import recent
 from langchain_governor.testing import ScriptedChatModel
@@ -218,6 +220,17 @@ def test_a_tenants_overrides_follow_it_to_the_fallback(answer, provider_env, mon
         (None, "test-openai-key"),
     ]
     assert [event.labels["org"] for event in registry.recorder.events()] == ["acme"] * 2 + ["globex"] * 2
+
+
+def test_a_resolved_tenant_is_charged_whatever_cost_labels_enclose_the_call(mode, provider_env):
+    registry = registry_of(override({"org": "acme"}, writer={"max_tokens": 4}))
+    acme = registry.resolve("answer", org="acme")
+    accounting = AccountingMiddleware(registry.recorder, cost_labels={"org": "globex"})
+    mode.invoke(create_agent(acme.runnable, middleware=[accounting]), {"messages": "Hi"})
+    with cost_labels(org="globex", user="u-17"):
+        mode.invoke(acme, "Hi")
+    assert [request.cap for request in provider_env.requests] == [4, 4]
+    assert (registry.summary(org="acme").calls, registry.summary(user="u-17").calls) == (2, 1)
 
 
 def test_a_resolved_tenant_cannot_be_changed_by_the_calls_labels(mode, provider_env):

@@ -22,6 +22,7 @@ class ModelBinding:
         uuid: The runtime's UUID.
         provider: The profile's provider, where the model's class would report another.
         labels: The runtime's cost labels.
+        resolved_under: Those of them that chose its tenant, and so its key. Other cost labels yield to these.
         context_window: The window that the profile gives.
         max_output_tokens: The model's largest output cap.
         profile_version: The version of the configuration that the runtime came from.
@@ -32,6 +33,7 @@ class ModelBinding:
     uuid: UUID
     provider: str | None = None
     labels: Mapping[str, str] = field(default_factory=dict)
+    resolved_under: tuple[tuple[str, str], ...] = ()
     context_window: int | None = None
     max_output_tokens: int | None = None
     profile_version: str | None = None

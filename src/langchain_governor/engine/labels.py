@@ -146,6 +146,8 @@ def labels_at(place: Place, ledger: Ledger, model: str | None = None) -> dict[st
         if (thread := configurable.get("thread_id", metadata.get("thread_id"))) is not None:
             labels["thread"] = label_text("thread", thread)
     labels.update(scope.get().labels)
+    if place.binding:
+        labels.update(place.binding.resolved_under)
     if frame and frame.user is not None:
         labels["user"] = label_text("user", frame.user)
     for key, function in ledger.label_functions.items():

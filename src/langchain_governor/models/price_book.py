@@ -38,6 +38,17 @@ def _key(provider: str, name: str) -> tuple[str, str]:
     return _SAME_SELLER.get(provider, provider), own_spelling(provider, name).lower()
 
 
+def _key_of(model: str) -> tuple[str, str]:
+    """Refuse a name with no provider. Guessing one could leave the catalog's price in force unnoticed."""
+    try:
+        return _key(*parse_model(model)[:2])
+    except ConfigurationError as error:
+        raise ConfigurationError(
+            f"prices: {error} For a server of your own, or Runtime(call=fn, model={model!r}), "
+            f"write {f'{COMPATIBLE}:{model}'!r}."
+        ) from None
+
+
 class PriceBook:
     """Prices calls, before they are sent and after.
 
@@ -54,7 +65,7 @@ class PriceBook:
             price = Price(**given) if isinstance(given, Mapping) else given  # type: ignore[arg-type]
             if not isinstance(price, Price):
                 raise ConfigurationError(f"The price of {model!r} must be a Price, as in {example}.")
-            if self._prices.setdefault(_key(*parse_model(model)[:2]), price) != price:
+            if self._prices.setdefault(_key_of(model), price) != price:
                 raise ConfigurationError(f"prices has two prices for {model!r}, spelt differently. Keep one.")
         self._tariff = lru_cache(maxsize=4096)(self._find_tariff)
         self._worst = lru_cache(maxsize=4096)(self._find_worst)

@@ -28,18 +28,11 @@ class Identity:
     refreshes: int = 0
 
 
-@dataclass(slots=True, kw_only=True)
-class ProfileBinding(ModelBinding):
-    """Also keeps the labels that the runtime was resolved under, for a router that is given its model."""
-
-    resolved_under: Labels = ()
-
-
 def binding_for(
     profile: ChatModelProfile, identity: Identity, labels: Labels = (), version: str | None = None
-) -> ProfileBinding:
+) -> ModelBinding:
     """Return what the ledger should know about a profile's model."""
-    return ProfileBinding(
+    return ModelBinding(
         uuid=identity.uuid,
         provider=profile.provider,
         labels=checked_labels(profile.cost_labels) | dict(labels),

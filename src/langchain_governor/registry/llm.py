@@ -29,7 +29,8 @@ from langchain_governor.registry.dispatch import Dispatch
 from langchain_governor.registry.identity import Identity, binding_for, both
 from langchain_governor.registry.lazy import LazyModel
 from langchain_governor.registry.structured import Method, Structured, StructuredOrError, StructuredResult
-from langchain_governor.usage.recorder import Resident, UsageRecorder
+from langchain_governor.usage.recorder import UsageRecorder
+from langchain_governor.usage.resident import Resident
 
 T = TypeVar("T")
 
@@ -216,13 +217,17 @@ class LLM(Runnable[LanguageModelInput, AIMessage], Routable, Resident):
             async for chunk in chunks:
                 yield chunk
 
-    def bind_tools(self, tools: Sequence[Any], **kwargs: Any) -> Runnable[LanguageModelInput, AIMessage]:
-        """Offer tools, in the format of whichever model serves each call."""
+    def bind_tools(
+        self, tools: Sequence[Any], *, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> Runnable[LanguageModelInput, AIMessage]:
+        """Offer tools, in the format of whichever model serves each call. `with_config` fills in `config`."""
         if isinstance(tools, str | Mapping | Runnable) or not isinstance(tools, Iterable):
             raise ConfigurationError(f"bind_tools takes a list, not {type(tools).__name__}. Write [tool].")
         if tools := list(tools):
-            return self.bind(tools=tools, **kwargs)
-        return self.bind(**{name: value for name, value in kwargs.items() if name not in _NEED_TOOLS})
+            kwargs["tools"] = tools
+        else:
+            kwargs = {name: value for name, value in kwargs.items() if name not in _NEED_TOOLS}
+        return _configured(self.bind(**kwargs), config)
 
     @overload
     def structured(
@@ -262,6 +267,7 @@ class LLM(Runnable[LanguageModelInput, AIMessage], Routable, Resident):
         method: Method | None = None,
         retries: int = 2,
         strict: bool | None = None,
+        config: RunnableConfig | None = None,
         **unknown: Any,
     ) -> Runnable[LanguageModelInput, Any]:
         """Return a runnable whose output is an instance of the schema. Every attempt is charged.
@@ -272,10 +278,11 @@ class LLM(Runnable[LanguageModelInput, AIMessage], Routable, Resident):
             method: How the provider is asked. By default, as its LangChain package prefers.
             retries: How often to ask again, with the validation error, before `StructuredOutputError`.
             strict: OpenAI's strict mode.
+            config: The runnable's config. `with_config` fills it in.
             **unknown: Refused.
         """
         reject_unknown(LLM.structured, unknown)
-        return Structured(self._dispatch, schema, method, strict, retries, include_raw)
+        return _configured(Structured(self._dispatch, schema, method, strict, retries, include_raw), config)
 
     def with_structured_output(
         self,
@@ -285,6 +292,7 @@ class LLM(Runnable[LanguageModelInput, AIMessage], Routable, Resident):
         method: Method | None = None,
         retries: int = 0,
         strict: bool | None = None,
+        config: RunnableConfig | None = None,
         **unknown: Any,
     ) -> Runnable[LanguageModelInput, Any]:
         """Return `structured` as LangChain's chat models have it, which by default asks only once.
@@ -294,7 +302,7 @@ class LLM(Runnable[LanguageModelInput, AIMessage], Routable, Resident):
         """
         reject_unknown(LLM.with_structured_output, unknown)
         step = StructuredOrError if include_raw else Structured
-        return step(self._dispatch, schema, method, strict, retries, include_raw)
+        return _configured(step(self._dispatch, schema, method, strict, retries, include_raw), config)
 
     def context_snapshot(
         self,
@@ -332,6 +340,11 @@ class LLM(Runnable[LanguageModelInput, AIMessage], Routable, Resident):
             reserve_output_tokens=reserve_output_tokens,
             counter=counter,
         )
+
+
+def _configured(step: Runnable[Any, T], config: RunnableConfig | None) -> Runnable[Any, T]:
+    """Keep the labels of `llm.with_config(...)`, which hands its config only to a method that asks for it."""
+    return step.with_config(config) if config else step
 
 
 def checked_recorder(recorder: UsageRecorder | None) -> UsageRecorder:

@@ -9,7 +9,7 @@ from uuid import UUID
 from langchain_core.language_models import BaseChatModel
 
 from langchain_governor._settings import reject_unknown
-from langchain_governor._upstream.binding import binding_of
+from langchain_governor._upstream.binding import ModelBinding, binding_of
 from langchain_governor.config.plan import ModelPlan
 from langchain_governor.engine.routing import Routable, Route, RouteTable
 from langchain_governor.errors import ConfigurationError, UnknownKeyError, suggest
@@ -21,10 +21,10 @@ from langchain_governor.models.suite import ModelSuite
 from langchain_governor.models.summary import UsageSummary
 from langchain_governor.registry.credentials import Credentials, KeyFunction
 from langchain_governor.registry.generation import Generation, RegistryLLM
-from langchain_governor.registry.identity import ProfileBinding
 from langchain_governor.registry.llm import checked_recorder
 from langchain_governor.registry.source import FileSource
-from langchain_governor.usage.recorder import Resident, UsageRecorder
+from langchain_governor.usage.recorder import UsageRecorder
+from langchain_governor.usage.resident import Resident
 
 if TYPE_CHECKING:
     from langchain_governor.middleware.model_routing import ModelRoutingMiddleware, Selector
@@ -256,6 +256,5 @@ class LLMRegistry(RouteTable, Mapping[str, RegistryLLM], Resident):
         return generation.for_purpose(purpose, tenant).route_under(labels), f"the purpose is {purpose!r}"
 
 
-def _binding(model: object) -> ProfileBinding | None:
-    binding = model.binding if isinstance(model, RegistryLLM) else binding_of(model)
-    return binding if isinstance(binding, ProfileBinding) else None
+def _binding(model: object) -> ModelBinding | None:
+    return model.binding if isinstance(model, RegistryLLM) else binding_of(model)

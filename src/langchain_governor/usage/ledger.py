@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Self
+from typing import Any
 
 from langchain_governor._io import IO
 from langchain_governor.errors import ConfigurationError, StoreError, UnknownKeyError, suggest
@@ -24,13 +24,14 @@ from langchain_governor.usage.books import Books
 from langchain_governor.usage.collector import in_collector, watch_collector
 from langchain_governor.usage.gate import wait_for_room
 from langchain_governor.usage.hold import Hold, is_nested
+from langchain_governor.usage.resident import Resident
 from langchain_governor.usage.subscribers import Subscribers, logger
 
 LabelFunction = Callable[..., object]
 Labels = str | Iterable[str] | Mapping[str, LabelFunction | None]
 
 
-class Ledger:
+class Ledger(Resident):
     """A recorder's write side.
 
     Args:
@@ -57,9 +58,6 @@ class Ledger:
             self.books = SharedBooks(store, lease, self.subscribers)
         self._added_keys: frozenset[str] = frozenset()
         self.configure()
-
-    def __deepcopy__(self, memo: object) -> Self:
-        return self  # A copy of a middleware or a runtime must go on spending from the same budgets.
 
     def configure(
         self, *, limits: Iterable[object] = (), prices: Mapping[str, Any] | None = None, labels: Labels = ()

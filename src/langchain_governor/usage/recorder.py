@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Collection, Iterable, Mapping
 from datetime import timedelta
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any, NoReturn, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from langchain_governor._io import ASYNC, BLOCKING, IO, drive
 from langchain_governor._settings import reject_unknown
@@ -13,31 +13,14 @@ from langchain_governor.limits.budget import Budget
 from langchain_governor.limits.label_values import BUILT_IN, bare_model, label_text
 from langchain_governor.limits.rate import RateLimit
 from langchain_governor.limits.verdict import LimitStatus
-from langchain_governor.models.ids import COMPATIBLE, parse_model
 from langchain_governor.stores.event_source import EventSource
 from langchain_governor.usage.ledger import Labels, Ledger
 from langchain_governor.usage.reader import UsageReader, is_near_miss
+from langchain_governor.usage.resident import Resident
 
 if TYPE_CHECKING:
     from langchain_governor.engine.fees import Spend
     from langchain_governor.models.price import Price
-
-
-class Resident:
-    """Base of the recorder and of what spends from one. It cannot leave its process."""
-
-    def __copy__(self) -> Self:
-        return self
-
-    def __deepcopy__(self, memo: object) -> Self:
-        return self  # A copy of a model or a config must go on spending from the same budgets.
-
-    def __reduce__(self) -> NoReturn:
-        raise ConfigurationError(
-            "A UsageRecorder cannot be pickled, nor can a runtime, registry or middleware that holds one: "
-            "its holds and connections belong to this process. Build it in each process, on one store so "
-            "that they share their limits, such as UsageRecorder('sqlite:///usage.db', limits=...)."
-        )
 
 
 class UsageRecorder(UsageReader, Resident):
@@ -67,7 +50,6 @@ class UsageRecorder(UsageReader, Resident):
         seconds = lease.total_seconds() if isinstance(lease, timedelta) else lease
         if isinstance(seconds, bool) or not isinstance(seconds, int | float) or not 0 < seconds < math.inf:
             raise ConfigurationError(f"lease must be a number of seconds above zero, not {lease!r}.")
-        _check_price_names(prices)
         self.ledger = Ledger(store, seconds)
         self.ledger.configure(limits=limits, prices=prices, labels=labels)
 
@@ -171,15 +153,3 @@ class UsageRecorder(UsageReader, Resident):
     def _statuses(self) -> list[LimitStatus]:
         self.ledger.books.catch_up()
         return self.ledger.books.store.statuses()
-
-
-def _check_price_names(prices: object) -> None:
-    """Refuse a name with no provider. Guessing one could leave the catalog's price in force unnoticed."""
-    for name in prices if isinstance(prices, Mapping) else ():
-        try:
-            parse_model(name)
-        except ConfigurationError as error:
-            raise ConfigurationError(
-                f"prices: {error} For a server of your own, or Runtime(call=fn, model={name!r}), "
-                f"write {f'{COMPATIBLE}:{name}'!r}."
-            ) from None
