@@ -1,7 +1,9 @@
 """The agents that are compared: bare, the stock stack, and the full pack."""
 
 import contextlib
+import itertools
 import os
+import tempfile
 
 from langchain.agents import create_agent
 from langchain.agents.middleware import (
@@ -20,8 +22,10 @@ from langchain_core.tracers import context as tracer_context
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
 import langchain_governor as governor
+from tests.support.postgres import Postgres, program
 
 USAGE = {"input_tokens": 100, "output_tokens": 10, "total_tokens": 110}
+TEXT = "The parcel left the depot this morning and should reach you by Friday. "
 SERVED = {"model_name": "gpt-5.4-mini"}
 
 
@@ -67,9 +71,12 @@ class InstantModel(BaseChatModel):
             yield chunk
 
 
-def tools(count):
+def tools(count, new_text=0):
+    """Tools whose results begin with `new_text` bytes that no result had before."""
+    numbers = itertools.count()
+
     def find(order: int) -> str:
-        return f"Order {order} is in transit."
+        return f"{f'{next(numbers)} {TEXT * 30}'[:new_text]}Order {order} is in transit."
 
     async def afind(order: int) -> str:
         return find(order)
@@ -82,13 +89,24 @@ def tools(count):
 
 def history(length):
     """Messages of 200 bytes."""
-    text = "The parcel left the depot this morning and should reach you by Friday. " * 3
     kinds = (HumanMessage, AIMessage)
-    return [kinds[n % 2](f"{n} {text}"[:200], id=f"m{n}") for n in range(length)]
+    return [kinds[n % 2](f"{n} {TEXT * 3}"[:200], id=f"m{n}") for n in range(length)]
 
 
 def recorder(store=None):
     return governor.UsageRecorder(store, limits=[governor.Budget(usd=1e6, per="user", window="day")])
+
+
+@contextlib.contextmanager
+def store_urls():
+    """Give an empty store of each kind, by name. PostgreSQL is left out where it is not installed."""
+    with contextlib.ExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        urls = {"memory": None, "SQLite": f"sqlite:///{folder}/usage.db"}
+        if program("initdb"):
+            server = stack.enter_context(Postgres(durable=True))
+            urls["PostgreSQL"] = server.url(server.new_database())
+        yield urls
 
 
 def bare(model, offered, **options):
@@ -116,7 +134,7 @@ def stock(model, offered, **options):
     return agent.with_config(callbacks=[UsageMetadataCallbackHandler()])
 
 
-def pack(model, offered, store=None, **options):
+def pack(model, offered, usage=None, **options):
     middleware = [
         governor.ModelRoutingMiddleware({"main": model}, selector=lambda request, models: "main"),
         governor.DynamicPromptMiddleware(lambda request: "Answer as the shop's support desk."),
@@ -124,7 +142,7 @@ def pack(model, offered, store=None, **options):
             governor.ToolPolicy(tools=[t.name for t in offered], max_tool_retries=1)
         ),
         governor.ContextGuardMiddleware(governor.ContextBudget(max_used_percent=90)),
-        governor.AccountingMiddleware(recorder(store)),
+        governor.AccountingMiddleware(usage or recorder()),
     ]
     return create_agent(model, offered, middleware=middleware, **options)
 

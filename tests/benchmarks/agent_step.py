@@ -18,6 +18,8 @@ class Case(NamedTuple):
     tools: int = 3
     checkpointer: bool = False
     runs: int = 1
+    new_ids: bool = False
+    new_text: int = 0
 
     @property
     def is_async(self):
@@ -32,6 +34,8 @@ class Case(NamedTuple):
     def __str__(self):
         words = [f"`{self.method}`", f"{self.messages:,} messages"]
         words += [f"{self.steps}-step runs"] * (self.steps <= 2) + [f"{self.tools} tools"] * (self.tools != 3)
+        words += ["with new ids in each run"] * self.new_ids
+        words += [f"{self.new_text:,} new bytes a step"] * bool(self.new_text)
         return ", ".join(
             words + ["checkpointer"] * self.checkpointer + [f"{self.runs} at once"] * (self.runs > 1)
         )
@@ -40,6 +44,8 @@ class Case(NamedTuple):
 def caller(agent, case, runner, hooks):
     """Return a function that makes the case's runs, each with a new question on the same history."""
     earlier, numbers = stacks.history(case.messages), itertools.count()
+    if case.new_ids:  # As from a client that keeps the history itself.
+        earlier = [(message.type, message.content) for message in earlier]
 
     async def drain(stream):
         async for _ in stream:
@@ -67,7 +73,7 @@ def caller(agent, case, runner, hooks):
 
 def measure(case, seconds):
     """Return the processor time that each stack adds to a step: the median over interleaved rounds."""
-    model, tools = stacks.InstantModel(steps=case.steps), stacks.tools(case.tools)
+    model, tools = stacks.InstantModel(steps=case.steps), stacks.tools(case.tools, case.new_text)
     with asyncio.Runner() as runner:
         calls = [
             caller(
@@ -92,6 +98,8 @@ def cases(quick):
         yield Case(method, 20_000, steps=6)
         yield Case(method, tools=100)
         yield Case(method, 200, checkpointer=True)
+        yield Case(method, 2_000, new_ids=True)
+        yield Case(method, new_text=1_000)
     yield from (Case(method, 200) for method in ("stream", "astream"))
     yield from (Case(method, steps=5, runs=runs) for method in ("batch", "abatch") for runs in (16, 256))
 

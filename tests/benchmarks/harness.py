@@ -30,8 +30,8 @@ def best_of(functions, rounds, clock=time.perf_counter):
     return best
 
 
-def added_times(functions, seconds):
-    """Return the first function's processor time, then what each of the others takes beyond it.
+def added_times(functions, seconds, clock=time.process_time):
+    """Return the first function's time on a clock, then what each of the others takes beyond it.
 
     Each figure is the median over interleaved rounds, which go on for about `seconds`.
     """
@@ -39,14 +39,14 @@ def added_times(functions, seconds):
         function()
     gc.collect()
     gc.freeze()  # Or a full collection, which scans every imported module, lands on one function by chance.
-    rounds, until = [], time.process_time() + seconds
-    while len(rounds) < 5 or time.process_time() < until:
+    rounds, until = [], clock() + seconds
+    while len(rounds) < 5 or clock() < until:
         times = [0] * len(functions)
         for turn in range(len(functions)):
             index = (len(rounds) + turn) % len(functions)
-            start = time.process_time()
+            start = clock()
             _at_depth(len(rounds) * 37 % 150, functions[index])
-            times[index] = time.process_time() - start
+            times[index] = clock() - start
         rounds.append([times[0], *(taken - times[0] for taken in times[1:])])
     gc.unfreeze()
     return [statistics.median(column) for column in zip(*rounds, strict=True)]

@@ -36,7 +36,8 @@ def per_model(read: Callable[[Any, Params], T]) -> Reader[T]:
             return known[1]
         if settings or not isinstance(model, BaseChatModel):
             return read(model, settings)
-        fields = {name: dict(field) if type(field) is dict else field for name, field in vars(model).items()}
+        fields = dict(vars(model))  # In one step, since another thread's call may add a cached property.
+        fields |= {name: dict(field) for name, field in fields.items() if type(field) is dict}
         result = read(model, settings)
         if known is None:
             weakref.finalize(model, kept.pop, id(model), None).atexit = False
