@@ -58,6 +58,7 @@ class UsageCallbackHandler(MeterHandler):
 def metered(model: Model, recorder: UsageRecorder, binding: ModelBinding) -> Model:
     """Return a copy of a model that records and enforces by itself. It shares the model's connections."""
     handler, given = UsageCallbackHandler(recorder), model.callbacks
+    handler.model_ledger = recorder.ledger
     callbacks = [*(given.handlers if isinstance(given, BaseCallbackManager) else given or ()), handler]
     return model.model_copy(
         update={"callbacks": callbacks, "metadata": with_binding(model.metadata, binding)}

@@ -93,8 +93,10 @@ def history(length):
     return [kinds[n % 2](f"{n} {TEXT * 3}"[:200], id=f"m{n}") for n in range(length)]
 
 
-def recorder(store=None):
-    return governor.UsageRecorder(store, limits=[governor.Budget(usd=1e6, per="user", window="day")])
+def recorder(store=None, tight=False):
+    """A recorder with a budget. Under a tight one, every call's output cap is lowered."""
+    budget = {"usd": 0.5, "per": "run"} if tight else {"usd": 1e6, "per": "user", "window": "day"}
+    return governor.UsageRecorder(store, limits=[governor.Budget(**budget)])
 
 
 @contextlib.contextmanager

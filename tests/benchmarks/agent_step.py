@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+from functools import partial
 from typing import NamedTuple
 
 from langgraph.checkpoint.memory import InMemorySaver
@@ -20,6 +21,7 @@ class Case(NamedTuple):
     runs: int = 1
     new_ids: bool = False
     new_text: int = 0
+    tight: bool = False
 
     @property
     def is_async(self):
@@ -36,6 +38,7 @@ class Case(NamedTuple):
         words += [f"{self.steps}-step runs"] * (self.steps <= 2) + [f"{self.tools} tools"] * (self.tools != 3)
         words += ["with new ids in each run"] * self.new_ids
         words += [f"{self.new_text:,} new bytes a step"] * bool(self.new_text)
+        words += ["every cap lowered"] * self.tight
         return ", ".join(
             words + ["checkpointer"] * self.checkpointer + [f"{self.runs} at once"] * (self.runs > 1)
         )
@@ -74,15 +77,16 @@ def caller(agent, case, runner, hooks):
 def measure(case, seconds):
     """Return the processor time that each stack adds to a step: the median over interleaved rounds."""
     model, tools = stacks.InstantModel(steps=case.steps), stacks.tools(case.tools, case.new_text)
+    pack = partial(stacks.pack, usage=stacks.recorder(tight=case.tight))
     with asyncio.Runner() as runner:
         calls = [
             caller(
                 build(model, tools, checkpointer=InMemorySaver() if case.checkpointer else None),
                 case,
                 runner,
-                hooks=build is stacks.pack,
+                hooks=build is pack,
             )
-            for build in (stacks.bare, stacks.stock, stacks.pack)
+            for build in (stacks.bare, stacks.stock, pack)
         ]
         _, stock, ours = added_times(calls, seconds)
     return [added * 1e6 / case.steps / case.runs for added in (ours, stock)]
@@ -100,6 +104,7 @@ def cases(quick):
         yield Case(method, 200, checkpointer=True)
         yield Case(method, 2_000, new_ids=True)
         yield Case(method, new_text=1_000)
+        yield Case(method, tight=True)
     yield from (Case(method, 200) for method in ("stream", "astream"))
     yield from (Case(method, steps=5, runs=runs) for method in ("batch", "abatch") for runs in (16, 256))
 

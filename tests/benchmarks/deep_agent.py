@@ -1,10 +1,12 @@
 """A step of a deep agent built from the exports, beside a step of a bare one."""
 
 import asyncio
+import multiprocessing
 import os
 from unittest import mock
 
 from deepagents import create_deep_agent
+from langchain.chat_models import init_chat_model
 
 from langchain_governor import ChatModelProfile, ContextBudget, LLMRegistry, ToolPolicy
 from tests.benchmarks import _stacks as stacks
@@ -13,11 +15,12 @@ from tests.benchmarks.harness import Row, added_times
 from tests.support.provider import Provider, Reply
 
 STEPS = 12
+MODEL = "openai:gpt-5.4-mini"
 PROMPT = "Answer as the shop's support desk."
 
 
 def exported(tools):
-    profiles = {"default": ChatModelProfile(model="openai:gpt-5.4-mini")}
+    profiles = {"default": ChatModelProfile(model=MODEL)}
     registry = LLMRegistry.from_profiles(profiles, recorder=stacks.recorder())
     injection = registry.augment(
         "default", prompt=PROMPT, tools=ToolPolicy(tools=tools), context=ContextBudget(max_used_percent=90)
@@ -38,15 +41,27 @@ def respond(request):
     return Reply("Checking.", tool_calls=calls)
 
 
-def run(quick):
-    tools, instant = stacks.tools(3), stacks.InstantModel(steps=STEPS)
-    with Provider() as provider, mock.patch.dict(os.environ, provider.env):
+def serve(pipe):
+    """Answer in a process of its own, so that the server's time is in neither figure."""
+    with Provider() as provider:
         provider.respond = respond
-        pairs = {"`ChatOpenAI` on loopback": (exported(tools), provider.model())}
+        pipe.send(provider.env)
+        pipe.recv()
+
+
+def run(quick):
+    context = multiprocessing.get_context("spawn")
+    here, there = context.Pipe()
+    server = context.Process(target=serve, args=(there,), daemon=True)
+    server.start()
+    tools, instant = stacks.tools(3), stacks.InstantModel(steps=STEPS)
+    with mock.patch.dict(os.environ, here.recv()):
+        pairs = {"`ChatOpenAI` on loopback": (exported(tools), init_chat_model(MODEL))}
         with mock.patch("langchain_governor.registry.generation.build_model", return_value=instant):
             pairs["instant model"] = (exported(tools), instant)
         for name, (ours, model) in pairs.items():
             bare = create_deep_agent(model, tools, system_prompt=PROMPT)
             for method in ("invoke", "ainvoke"):
-                yield Row(f"`{method}`, {name}", *measure(ours, bare, method, 3 if quick else 12), 1.1)
-                provider.requests.clear()
+                yield Row(f"`{method}`, {name}", *measure(ours, bare, method, 3 if quick else 20), 1.1)
+    here.send(None)
+    server.join()

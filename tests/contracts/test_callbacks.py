@@ -4,12 +4,16 @@ import gc
 import weakref
 
 import pytest
+from langchain.agents import create_agent
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.decisions import BaseDecisionModel
 from langchain_core.decisions.types import ClassifierResponse
+from langchain_core.language_models import BaseChatModel
 from langchain_core.runnables import RunnableLambda
 
 from langchain_governor import (
+    LLM,
+    AccountingMiddleware,
     Budget,
     BudgetExceededError,
     UsageCallbackHandler,
@@ -117,3 +121,21 @@ def test_a_decision_model_is_a_chain_of_type_llm(mode):
     with pytest.raises(BudgetExceededError):
         mode.invoke(*call, {"callbacks": [UsageCallbackHandler(recorder)]})
     assert (recorder.summary().calls, recorder.summary().input_tokens) == (1, 40)
+
+
+@pytest.mark.parametrize("recorders", [1, 2])
+def test_a_handler_is_not_attached_beside_one_that_equals_it(mode, recorders):
+    seen = []
+
+    class Looks(ScriptedChatModel):
+        def _generate(self, messages, stop=None, run_manager=None, **kwargs):
+            seen.extend(type(handler) for handler in run_manager.handlers)
+            return super()._generate(messages, stop, run_manager, **kwargs)
+
+        _agenerate = BaseChatModel._agenerate
+
+    runtime = LLM.from_model(Looks())
+    agents = runtime.recorder if recorders == 1 else UsageRecorder()
+    mode.invoke(create_agent(runtime.runnable, middleware=[AccountingMiddleware(agents)]), {"messages": "Hi"})
+    assert len(seen) == recorders, "`add_handler` no longer compares handlers with =="
+    assert runtime.recorder.summary().calls == agents.summary().calls == 1

@@ -35,9 +35,15 @@ _DECISION_PARAMS = {"max_tokens": 256}
 
 
 class MeterHandler(EnforcingHandler):
-    """Holds, watches and settles each model call that it hears of."""
+    """Holds, watches and settles each model call that it hears of.
+
+    Attributes:
+        governed_frame: The graph whose `AccountingMiddleware` attached it, if one did.
+        model_ledger: Its ledger, if it is a model's own handler, which nothing inherits.
+    """
 
     governed_frame: Frame | None = None
+    model_ledger: Ledger | None = None
 
     def __init__(self) -> None:
         watch_handler_errors(_vetoed)

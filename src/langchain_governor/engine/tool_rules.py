@@ -3,7 +3,7 @@
 import difflib
 import logging
 from collections.abc import Callable, Collection
-from operator import is_
+from itertools import repeat
 
 from langchain.agents.middleware import ToolCallRequest
 
@@ -45,8 +45,8 @@ class ToolRules:
         self._heirs = heirs
         self._provider_tools = {tool_name(tool): tool for tool in policy.objects if isinstance(tool, dict)}
         self._spelling_checked = False
-        # An agent offers the same tools on every step. These are the last that all passed.
-        self._passed: list[Tool] = []
+        # An agent offers the same tools on every step. These are the names of the last that all passed.
+        self._passed: list[str | None] | None = None
 
     @property
     def restricts(self) -> bool:
@@ -55,13 +55,9 @@ class ToolRules:
 
     async def offer(self, request: Request, io: IO) -> Request:
         """Return the request with only the tools that are on offer."""
-        blocked, passed = blocked_here(), self._passed
-        if (
-            passed
-            and not blocked
-            and len(passed) == len(request.tools)
-            and all(map(is_, passed, request.tools))
-        ):
+        blocked = blocked_here()
+        names = list(map(getattr, request.tools, repeat("name"), repeat(None)))  # A dict has none.
+        if not blocked and names == self._passed:
             return request
         tools: dict[str, Tool] = {tool_name(tool): tool for tool in request.tools}
         # A middleware can register only tools that run here. A provider's own are added to each request.
@@ -82,8 +78,8 @@ class ToolRules:
                 ):
                     withheld.add(name)
         if not withheld and not added:
-            if not when:
-                self._passed = list(request.tools)
+            if not when and None not in names:
+                self._passed = names
             return request
         kept = [tool for tool in (*request.tools, *added) if tool_name(tool) not in withheld]
         return with_tools(request, kept, withheld)

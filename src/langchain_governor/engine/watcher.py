@@ -31,6 +31,13 @@ class AccountingWatcher(MeterHandler):
         self.governed_frame = frame
         self.ignore_agent = not any(frame.tool_prices.values())
 
+    def __eq__(self, other: object) -> bool:
+        """Equal a model's own handler that meters the same, so that LangChain gives its calls only one."""
+        ledger = getattr(other, "model_ledger", None)
+        return other is self or (self.ignore_agent and list(self.governed_frame.tool_prices) == [ledger])
+
+    __hash__ = MeterHandler.__hash__
+
     def _ledgers(self, frame: Frame | None) -> Iterable[Ledger]:
         own = self.governed_frame.tool_prices
         return own if frame is None or frame is self.governed_frame else {**own, **frame.tool_prices}
