@@ -10,7 +10,8 @@ import contextvars
 import time
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
 
@@ -67,10 +68,16 @@ def drive(coroutine: Coroutine[Any, Any, T]) -> T:
     raise RuntimeError("A blocking sequence awaited something that suspends.")
 
 
+def as_blocking(function: Callable[..., Awaitable[T]]) -> Callable[..., T]:
+    """Return the blocking function that `as_async` was given."""
+    blocking: Callable[..., T] = cast("partial[Any]", function).args[0]
+    return blocking
+
+
 def as_async(function: Callable[..., T]) -> Callable[..., Awaitable[T]]:
     """Let a sequence that `drive` runs await a blocking function."""
+    return partial(_call, function)
 
-    async def call(*args: Any, **kwargs: Any) -> T:
-        return function(*args, **kwargs)
 
-    return call
+async def _call(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+    return function(*args, **kwargs)

@@ -18,7 +18,7 @@ from langchain.agents.middleware import (
 from langchain_core.messages import ToolMessage
 from langgraph.types import Command
 
-from langchain_governor._io import ASYNC, BLOCKING, IO, drive
+from langchain_governor._io import ASYNC, BLOCKING, IO, as_async, drive
 from langchain_governor._upstream.shortcut import UNTRACED, shortcut
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -88,7 +88,7 @@ class ModelHook(AgentMiddleware[Any, Any, Any]):
     @_hook
     def wrap_model_call(self, request: Request, handler: Callable[[Request], Response]) -> HookResponse:
         """Run `around_model` for a sync agent."""
-        return drive(self.around_model(request, partial(BLOCKING.call, handler), BLOCKING))
+        return drive(self.around_model(request, as_async(handler), BLOCKING))
 
     @_hook
     def awrap_model_call(self, request: Request, handler: CallModel) -> Coroutine[Any, Any, HookResponse]:
@@ -108,7 +108,7 @@ class ToolHook(ModelHook):
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], ToolResult]
     ) -> ToolResult:
         """Run `around_tool` for a sync agent."""
-        return drive(self.around_tool(request, partial(BLOCKING.call, handler), BLOCKING))
+        return drive(self.around_tool(request, as_async(handler), BLOCKING))
 
     @_hook
     def awrap_tool_call(self, request: ToolCallRequest, handler: CallTool) -> Coroutine[Any, Any, ToolResult]:

@@ -9,13 +9,11 @@ that is not recognised is used as it is. `tests/contracts/test_hooks.py` pins ea
 from collections.abc import Callable
 from functools import partial
 from types import CellType, FunctionType
-from typing import Any, TypeVar, cast
+from typing import Any
 
 from langchain_core.tracers import LangChainTracer
 
 from langchain_governor._upstream.graph import current_config
-
-H = TypeVar("H", bound=Callable[..., Any])
 
 # The attribute of a hook that gives the function to call in its place.
 UNTRACED = "governor_untraced"
@@ -23,7 +21,7 @@ _COPY = "governor_copy"
 _FACTORY = "langchain.agents.factory"
 
 
-def shortcut(handler: H) -> H:
+def shortcut(handler: Callable[..., Any]) -> Any:
     """Return a hook's handler, or one that goes straight to those of our hooks that come next."""
     if not _is_link(handler, "inner_handler") or _is_traced():
         return handler
@@ -32,7 +30,7 @@ def shortcut(handler: H) -> H:
     if copy is None:
         copy = _untraced(rest)
         setattr(rest, _COPY, copy)  # So that it lives just as long as the agent.
-    return handler if copy is rest else cast(H, _with(handler, inner=copy))
+    return handler if copy is rest else _with(handler, "inner", copy)
 
 
 def _is_traced() -> bool:
@@ -48,7 +46,7 @@ def _untraced(chain: Any) -> Any:
     first = _enclosed(chain, "outer")
     if (hook := _untraced(first)) is first:
         return chain
-    return _with(chain, outer=hook, inner=_untraced(_enclosed(chain, "inner")))
+    return _with(_with(chain, "outer", hook), "inner", _untraced(_enclosed(chain, "inner")))
 
 
 def _is_link(function: object, name: str) -> bool:
@@ -59,9 +57,8 @@ def _enclosed(function: Any, name: str) -> Any:
     return function.__closure__[function.__code__.co_freevars.index(name)].cell_contents
 
 
-def _with(function: Any, **values: object) -> FunctionType:
-    """Copy a closure, with other values for some of its variables."""
+def _with(function: Any, name: str, value: object) -> Any:
+    """Copy a closure, with another value for one of its variables."""
     code, cells = function.__code__, list(function.__closure__)
-    for name, value in values.items():
-        cells[code.co_freevars.index(name)] = CellType(value)
-    return FunctionType(code, function.__globals__, closure=tuple(cells))
+    cells[code.co_freevars.index(name)] = CellType(value)
+    return FunctionType(code, function.__globals__, None, None, tuple(cells))

@@ -2,7 +2,7 @@
 
 import difflib
 import logging
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from itertools import repeat
 
 from langchain.agents.middleware import ToolCallRequest
@@ -90,14 +90,13 @@ class ToolRules:
             return False
         return offered is None or name in offered or name in self._exempt
 
-    def blocked_beneath(self, request: ToolCallRequest, permits: Callable[[str], bool]) -> frozenset[str]:
-        """Return the tools that nothing beneath a tool call may run."""
-        blocked = self._denied | blocked_here()
-        if subagent_of(request.tool_call) in self._heirs:
-            # It has its own file tools. The rest are this agent's, handed over with no policy.
-            handed = {tool.name for tool in request.runtime.tools} - (HARNESS_TOOLS - self._own_tools)
-            blocked |= {name for name in handed if not permits(name)}
-        return blocked
+    def blocked_beneath(self, request: ToolCallRequest, offered: Collection[str] | None) -> frozenset[str]:
+        """Return the tools that this policy lets nothing beneath a tool call run."""
+        if subagent_of(request.tool_call) not in self._heirs:
+            return self._denied
+        # It has its own file tools. The rest are this agent's, handed over with no policy.
+        handed = {tool.name for tool in request.runtime.tools} - (HARNESS_TOOLS - self._own_tools)
+        return self._denied | {name for name in handed if not self.permits(offered, name)}
 
     def _check_spelling(self, present: Collection[str]) -> None:
         """Warn of names that look misspelt. It is no error, since a subagent may have the tool."""

@@ -15,7 +15,7 @@ from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool
 from langgraph.types import Command
 
-from langchain_governor._io import IO, drive
+from langchain_governor._io import IO, as_blocking
 from langchain_governor._settings import reject_unknown
 from langchain_governor._upstream.hooks import (
     CallModel,
@@ -63,36 +63,36 @@ class ToolPolicyMiddleware(ToolHook):
         self.tools = [tool for tool in self.policy.objects if isinstance(tool, BaseTool)]
         retries = self.policy.max_tool_retries
         self._retry = None if retries is None else ToolRetryMiddleware[Any, Any](max_retries=retries)
-        if self.policy.when is not None:
+        self._chooses, self._in_turn = self.policy.when is not None, not self.policy.allow_parallel_tool_calls
+        if self._chooses:
             self.state_schema = _OfferState
 
     async def around_model(self, request: Request, call: CallModel, io: IO) -> HookResponse:
         """Offer only the tools that the policy allows."""
         request = await self._rules.offer(request, io)
-        if not self.policy.allow_parallel_tool_calls:
+        if self._in_turn:
             request = without_parallel_calls(request)
         response = await call(request)
-        if self.policy.when is None:
+        if not self._chooses:
             return response
         offered = {self.name: [tool_name(tool) for tool in request.tools]}
         return ExtendedModelResponse(response, Command(update={_OFFERED: offered}))
 
     async def around_tool(self, request: ToolCallRequest, call: CallTool, io: IO) -> ToolResult:
         """Run a tool that was offered, in its turn, and answer any other with an error."""
-        offered = None if self.policy.when is None else request.state.get(_OFFERED, {}).get(self.name, ())
-        permits = partial(self._rules.permits, offered)
-        name = request.tool_call["name"]
-        if not permits(name) or name in blocked_here():
+        offered = request.state.get(_OFFERED, {}).get(self.name, ()) if self._chooses else None
+        name, above = request.tool_call["name"], blocked_here()
+        if name in above or not self._rules.permits(offered, name):
             return ToolMessage(
                 refusal_text(name), name=name, tool_call_id=request.tool_call["id"], status="error"
             )
-        if not self.policy.allow_parallel_tool_calls:
+        if self._in_turn:
             await wait_for_turn(request, io)
-        blocked = self._rules.blocked_beneath(request, permits)
+        blocked = above | self._rules.blocked_beneath(request, offered)
         # The gate stops what is denied beneath this tool, and a call that an inner middleware swaps in.
-        if not self._rules.restricts or (not blocked and is_innermost(call)):
+        if (not blocked and is_innermost(call)) or not self._rules.restricts:
             return await self._run(request, call, io)
-        with ToolGate(request, permits, blocked):
+        with ToolGate(request, partial(self._rules.permits, offered), blocked):
             return await self._run(request, call, io)
 
     async def _run(self, request: ToolCallRequest, call: CallTool, io: IO) -> ToolResult:
@@ -100,8 +100,4 @@ class ToolPolicyMiddleware(ToolHook):
             return await call(request)
         if io.is_async:
             return await self._retry.awrap_tool_call(request, call)
-        return self._retry.wrap_tool_call(request, lambda attempt: drive(_awaited(call, attempt)))
-
-
-async def _awaited(call: CallTool, request: ToolCallRequest) -> ToolResult:
-    return await call(request)
+        return self._retry.wrap_tool_call(request, as_blocking(call))
