@@ -23,13 +23,13 @@ _FACTORY = "langchain.agents.factory"
 
 def shortcut(handler: Callable[..., Any]) -> Any:
     """Return a hook's handler, or one that goes straight to those of our hooks that come next."""
-    if not _is_link(handler, "inner_handler") or _is_traced():
+    if not _is_link(handler, "inner_handler", "inner") or _is_traced():
         return handler
     rest = _enclosed(handler, "inner")
-    copy = getattr(rest, _COPY, None)
-    if copy is None:
+    if (copy := getattr(rest, _COPY, None)) is None:
         copy = _untraced(rest)
-        setattr(rest, _COPY, copy)  # So that it lives just as long as the agent.
+        if type(rest) is FunctionType:
+            setattr(rest, _COPY, copy)  # So that it lives just as long as the agent.
     return handler if copy is rest else _with(handler, "inner", copy)
 
 
@@ -40,7 +40,7 @@ def _is_traced() -> bool:
 
 def _untraced(chain: Any) -> Any:
     """Copy a chain without the wrappers of our hooks, up to the first hook that is someone else's."""
-    if not _is_link(chain, "composed"):
+    if not _is_link(chain, "composed", "outer", "inner"):
         wrapped = getattr(chain, "__wrapped__", None)
         return getattr(wrapped, UNTRACED, chain) if isinstance(wrapped, partial) else chain
     first = _enclosed(chain, "outer")
@@ -49,8 +49,11 @@ def _untraced(chain: Any) -> Any:
     return _with(_with(chain, "outer", hook), "inner", _untraced(_enclosed(chain, "inner")))
 
 
-def _is_link(function: object, name: str) -> bool:
-    return type(function) is FunctionType and function.__name__ == name and function.__module__ == _FACTORY
+def _is_link(function: object, name: str, *variables: str) -> bool:
+    """Say whether a function is one of LangChain's closures, with the variables that it is known to have."""
+    if type(function) is not FunctionType or function.__name__ != name or function.__module__ != _FACTORY:
+        return False
+    return set(variables).issubset(function.__code__.co_freevars)
 
 
 def _enclosed(function: Any, name: str) -> Any:

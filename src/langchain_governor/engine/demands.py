@@ -1,13 +1,15 @@
 """A chat call's worst case."""
 
 import time
+from dataclasses import dataclass
 
 from langchain_governor._io import IO
 from langchain_governor._upstream.binding import ModelBinding
+from langchain_governor._upstream.caps import cap_key
 from langchain_governor._upstream.messages import cache_marker
 from langchain_governor._upstream.model_limits import ModelLimits, model_limits
-from langchain_governor._upstream.per_model import EMPTY, Params
-from langchain_governor._upstream.targets import Shape
+from langchain_governor._upstream.per_model import EMPTY, Params, per_model
+from langchain_governor._upstream.targets import Shape, chat_model_in, shape_of
 from langchain_governor.context.meter import longer_lived
 from langchain_governor.engine.counting import RequestCount, load_vocabulary, vocabulary_pending
 from langchain_governor.engine.labels import Place, labels_at
@@ -15,10 +17,37 @@ from langchain_governor.engine.run import new_id
 from langchain_governor.limits.demand import Demand
 from langchain_governor.models import catalog
 from langchain_governor.models.target import Target
+from langchain_governor.usage.hold import Hold
 from langchain_governor.usage.ledger import Ledger
 
 UNSET_CAP = 32_768
 USEFUL_REPLY = 128
+# A tool schema counts a little differently once it is in the provider's format. The margin covers this much.
+SLACK_TOKENS = 32
+
+
+@dataclass(slots=True)
+class Terms:
+    """What a sender needs to know of a model and a call's keywords.
+
+    Attributes:
+        shape: The call's shape.
+        key: The keyword that lowers its cap.
+        metadata: The chat model's metadata.
+        limits: The chat model's limits, once the tables that they come from are loaded.
+    """
+
+    shape: Shape
+    key: str | None
+    metadata: Params | None
+    limits: ModelLimits | None = None
+
+
+@per_model
+def terms_of(model: object, settings: Params) -> Terms:
+    """Read the terms of a call."""
+    metadata = getattr(chat_model_in(model), "metadata", None)
+    return Terms(shape_of(model, settings), cap_key(model, settings), metadata)
 
 
 def limits_of(target: Target, binding: ModelBinding | None, profile: object = None) -> ModelLimits:
@@ -74,3 +103,16 @@ def size_demand(
         per_input, demand.output_rate, fixed = rates
         demand.input_cost = per_input * ceiling + fixed
         demand.expected_input_cost = per_input * count.total + fixed
+
+
+def covers(hold: Hold, demand: Demand) -> bool:
+    """Return whether a hold is enough for the request as it turned out to be."""
+    held = hold.demand
+    if held.labels != demand.labels or held.provider != demand.provider or held.replies < demand.replies:
+        return False
+    if demand.output_cap > hold.output_cap or demand.input_tokens > held.input_tokens + SLACK_TOKENS:
+        return False
+    if held.input_cost is None or demand.input_cost is None:
+        return held.input_cost is demand.input_cost
+    same_rate = demand.input_cost * held.input_tokens <= held.input_cost * demand.input_tokens
+    return same_rate and demand.output_rate <= held.output_rate

@@ -20,7 +20,7 @@ from langchain_governor._upstream.dispatch import (
 )
 from langchain_governor._upstream.graph import call_config
 from langchain_governor._upstream.per_model import EMPTY, Params
-from langchain_governor._upstream.targets import Shape, shape_of_call, streams_with_usage
+from langchain_governor._upstream.targets import shape_of_call, streams_with_usage
 from langchain_governor._upstream.usage import Reading, read_decision
 from langchain_governor.engine.exits import admit
 from langchain_governor.engine.frames import Frame, frame_of
@@ -58,6 +58,25 @@ class MeterHandler(EnforcingHandler):
             place.run = offered[0].place.run  # A lone call is the run that its sender began.
         return place
 
+    def _describe(
+        self,
+        serialized: Params | None,
+        messages: Sequence[BaseMessage],
+        event: Params,
+        batch: Params | None,
+        siblings: Sequence[Call],
+    ) -> Call:
+        """Open a call that no offer has described."""
+        place = self._place(event.get("metadata"), event.get("parent_run_id"))
+        if siblings:
+            place.run = siblings[0].place.run
+        params = event.get("invocation_params") or EMPTY
+        declared = own_metadata(place.frame, place.metadata, "ls_max_tokens")
+        shape = shape_of_call(params, place.metadata, _fields(serialized), declared)
+        call = Call(event["run_id"], place, shape, messages, params)
+        call.batch = batch
+        return call
+
     async def _start(
         self, io: IO, serialized: Params | None, messages: Sequence[BaseMessage], event: Params
     ) -> None:
@@ -72,11 +91,7 @@ class MeterHandler(EnforcingHandler):
             if call is None:
                 offered = offers.get()
                 call = offered[0].begin(run_id, messages, params) if offered else None
-                if call is None:
-                    place = self._place(event.get("metadata"), event.get("parent_run_id"))
-                    place.run = siblings[0].place.run if siblings else place.run
-                    call = Call(run_id, place, _shape(place, params, serialized), messages, params)
-                    call.batch = batch
+                call = call or self._describe(serialized, messages, event, batch, siblings)
                 if io.is_async:
                     call.follow_task()
                 if wrapper := call.wrapper():
@@ -162,11 +177,6 @@ class MeterHandler(EnforcingHandler):
 
 def _fields(serialized: Params | None) -> Params:
     return (serialized or EMPTY).get("kwargs") or EMPTY
-
-
-def _shape(place: Place, params: Params, serialized: Params | None) -> Shape:
-    declared = own_metadata(place.frame, place.metadata, "ls_max_tokens")
-    return shape_of_call(params, place.metadata, _fields(serialized), declared)
 
 
 async def _hold(call: Call, ledger: Ledger, can_wait: bool, io: IO) -> Hold:

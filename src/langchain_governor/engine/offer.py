@@ -8,7 +8,7 @@ has the sender send again.
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self, TypeVar
 from uuid import UUID
 
@@ -17,19 +17,22 @@ from langchain_core.messages import BaseMessage, SystemMessage, convert_to_messa
 
 from langchain_governor._io import IO, drive
 from langchain_governor._upstream.binding import binding_of
-from langchain_governor._upstream.caps import cap_key, provider_cap_key, with_cap
+from langchain_governor._upstream.caps import provider_cap_key, with_cap
 from langchain_governor._upstream.errors import Resend
 from langchain_governor._upstream.model_limits import ModelLimits
-from langchain_governor._upstream.per_model import Params, per_model
+from langchain_governor._upstream.per_model import Params
 from langchain_governor._upstream.schemas import Extras, extras_in
-from langchain_governor._upstream.targets import Shape, chat_model_in, fallbacks_of, shape_of
+from langchain_governor._upstream.targets import chat_model_in, fallbacks_of, shape_of
 from langchain_governor.engine.context_tools import count_tools
 from langchain_governor.engine.counting import count_request
 from langchain_governor.engine.demands import (
+    SLACK_TOKENS,
     bare_demand,
+    covers,
     limits_of,
     load_tables,
     size_demand,
+    terms_of,
 )
 from langchain_governor.engine.exits import admit, stop
 from langchain_governor.engine.labels import Place, labels_at
@@ -49,31 +52,6 @@ offers: ContextVar[tuple["Offer", ...]] = ContextVar("governor_offers", default=
 _MAX_RESENDS = 2
 # Every model accepts this cap. It is used when a model is known, but its maximum is not.
 _SAFE_CAP = 4096
-# A tool schema counts a little differently once it is in the provider's format. The margin covers this much.
-_SLACK_TOKENS = 32
-
-
-@dataclass(slots=True)
-class _Terms:
-    """What an offer needs to know of a model and a call's keywords.
-
-    Attributes:
-        shape: The call's shape.
-        key: The keyword that lowers its cap.
-        metadata: The chat model's metadata.
-        limits: The chat model's limits, once the tables that they come from are loaded.
-    """
-
-    shape: Shape
-    key: str | None
-    metadata: Params | None
-    limits: ModelLimits | None = None
-
-
-@per_model
-def _terms_of(model: object, settings: Params) -> _Terms:
-    metadata = getattr(chat_model_in(model), "metadata", None)
-    return _Terms(shape_of(model, settings), cap_key(model, settings), metadata)
 
 
 class Offer:
@@ -107,7 +85,7 @@ class Offer:
         self.ledger, self._model, self._io = ledger, chat_model_in(model), io
         self._messages, self._system, self._settings = messages, system, settings
         self._extras = extras or extras_in(settings)
-        self._terms = terms = _terms_of(model, settings)
+        self._terms = terms = terms_of(model, settings)
         self._key = terms.key
         self.place = locate(terms.metadata)
         self._calls: list[Call] = []
@@ -243,17 +221,6 @@ class Offer:
             m is last or (m.id == last.id and (m.id or m.type == last.type)) for m in reversed(call.messages)
         )
 
-    def _covers(self, hold: Hold, demand: Demand) -> bool:
-        held = hold.demand
-        if held.labels != demand.labels or held.provider != demand.provider or held.replies < demand.replies:
-            return False
-        if demand.output_cap > hold.output_cap or demand.input_tokens > held.input_tokens + _SLACK_TOKENS:
-            return False
-        if held.input_cost is None or demand.input_cost is None:
-            return held.input_cost is demand.input_cost
-        same_rate = demand.input_cost * held.input_tokens <= held.input_cost * demand.input_tokens
-        return same_rate and demand.output_rate <= held.output_rate
-
     def begin(self, run_id: UUID, messages: Sequence[BaseMessage], params: Params) -> Call | None:
         """Return the call that is starting, with its hold, if this offer is direct and holds for it."""
         held, shape = self._hold, self._terms.shape
@@ -280,7 +247,7 @@ class Offer:
             return None
         has_system = bool(sent) and sent[0].type == "system"
         declared = count_tools(count.meter, *extras_in(params), has_system)
-        if declared.tokens > count.tools + _SLACK_TOKENS or call.place.binding is not self.place.binding:
+        if declared.tokens > count.tools + SLACK_TOKENS or call.place.binding is not self.place.binding:
             return None
         if declared.cache_write not in (None, count.cache_write):
             return None
@@ -304,7 +271,7 @@ class Offer:
         if not self._owns(call):
             return await admit(self.ledger, demand, call.place, io, held)
         self._calls.append(call)
-        if held and self._covers(held, demand):
+        if held and covers(held, demand):
             return held
 
         ignored = self._resends and self._cap and call.shape.cap != self._cap
