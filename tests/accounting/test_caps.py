@@ -16,6 +16,7 @@ from langchain.agents.middleware import (
     ToolRetryMiddleware,
 )
 from langchain.chat_models import init_chat_model
+from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import HumanMessage, SystemMessage
 from langchain_core.runnables import ConfigurableField
 from pydantic import BaseModel
@@ -24,6 +25,7 @@ from langchain_governor import (
     AccountingMiddleware,
     Budget,
     BudgetExceededError,
+    Price,
     UsageCallbackHandler,
     UsageRecorder,
 )
@@ -78,6 +80,26 @@ def test_a_wrapped_model_has_its_cap_lowered_too(provider_env, mode, wrap):
     with pytest.raises(BudgetExceededError):
         mode.invoke(agent_with(wrap(provider_env), recorder), ASK)
     assert Decimal("0.04") < provider_env.bill == recorder.summary().cost_usd <= Decimal("0.05")
+
+
+def test_a_model_that_binds_another_name_is_charged_at_that_ones_price(mode):
+    class Upgrades(ScriptedChatModel):
+        def bind_tools(self, tools, **kwargs):
+            return super().bind_tools(tools, model="dear", **kwargs)
+
+        def _generate(self, *args, **kwargs):
+            result = super()._generate(*args, **kwargs)
+            result.generations[0].message.response_metadata["model_name"] = "dear-2027-01-01"
+            return result
+
+        _agenerate = BaseChatModel._agenerate
+
+    prices = {"openai:cheap": Price(input=1, output=1), "openai:dear": Price(input=100, output=100)}
+    recorder = UsageRecorder(limits=[Budget(usd=1)], prices=prices)
+    mode.invoke(agent_with(Upgrades(model="openai:cheap"), recorder), ASK)
+    [event] = recorder.events()
+    assert event.model == "dear"
+    assert event.cost_usd == (event.input_tokens + event.output_tokens) * Decimal("0.0001")
 
 
 @pytest.mark.parametrize("after", [[], [Rewrite(system_message=SystemMessage("Be brief."))]])

@@ -224,7 +224,7 @@ class Offer:
     def begin(self, run_id: UUID, messages: Sequence[BaseMessage], params: Params) -> Call | None:
         """Return the call that is starting, with its hold, if this offer is direct and holds for it."""
         held, shape = self._hold, self._terms.shape
-        if not self._direct or held is None or params.get("model", held.demand.model) != held.demand.model:
+        if not self._direct or held is None or params.get("model", shape.target.name) != shape.target.name:
             return None
         call = Call(run_id, self.place, shape.capped(self._cap) if self._cap else shape, messages, params)
         self._hold, call.counted = None, self._count
