@@ -5,6 +5,7 @@ import gc
 import threading
 import uuid
 import warnings
+from dataclasses import replace
 from decimal import Decimal
 
 import pytest
@@ -309,6 +310,12 @@ def test_a_model_that_wraps_another_is_counted_once(provider, mode, pays_too):
         provider.requests[0].input_tokens + 1 + 100 * pays_too,
         0,
     )
+
+
+def test_an_events_dict_has_every_field(provider, mode, recorder):
+    mode.invoke(agent_with(provider.model(), recorder), ASK)
+    [event] = recorder.events()
+    assert vars(event) == vars(replace(event))
 
 
 def test_a_text_completion_model_is_counted(mode):

@@ -41,8 +41,13 @@ def _estimate(call: "Call", reading: Reading) -> TokenUsage:
 def events_of(call: "Call", reading: Reading, error: BaseException | None) -> list[UsageEvent]:
     """Return an ended call's event for each of its ledgers, at that ledger's prices."""
     usage, free = reading.usage, reading.cached or reading.rejected
-    # A field that is left out has its default.
+    # Defaults too, since `vars` and some serialisers read only what is in an event's `__dict__`.
     fields: dict[str, Any] = {
+        "kind": "chat",
+        "status": "ok",
+        "count_source": "provider",
+        "error": None,
+        "time_to_first_token_ms": None,
         "time": datetime.fromtimestamp(call.began, UTC),
         "latency_ms": (time.perf_counter() - call.clock) * 1000,
         "served_model": reading.served_model,
