@@ -105,6 +105,15 @@ def test_an_edit_far_back_in_a_long_history_is_counted_again(edit):
     assert total(messages) - before == pytest.approx(500, abs=40)
 
 
+@pytest.mark.parametrize("calls", [None, [{"name": "look", "id": "1"}]])
+def test_a_reply_whose_calls_were_stripped_is_still_read(calls):
+    reply = AIMessage("语" * 3_000)
+    whole = total([HumanMessage("task"), reply])
+    count = count_request(GPT, [HumanMessage("task"), reply.model_copy(update={"tool_calls": calls})])
+    assert count.entries[-1].role == "assistant"
+    assert count.total == pytest.approx(whole, abs=40)
+
+
 def test_a_models_profile_edited_in_place_is_read_again(mode):
     model, guard = ScriptedChatModel(profile={"max_input_tokens": 1_000}), ContextGuardMiddleware()
     agent = create_agent(model, middleware=[guard])

@@ -106,7 +106,8 @@ class Entry:
         self.calls = self.invalid_calls = None
         try:
             if "invalid_tool_calls" in fields:
-                self.calls = [{**call, "args": copier.copy(call["args"])} for call in fields["tool_calls"]]
+                calls = fields["tool_calls"] or ()  # An edit is not validated, so it may leave `None`.
+                self.calls = [{**call, "args": copier.copy(call.get("args"))} for call in calls]
                 self.invalid_calls = copier.copy(invalid) if (invalid := fields["invalid_tool_calls"]) else []
             parts = read_message(message)
             tokens, digest = meter.message(parts)
