@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import sys
 import threading
 import tracemalloc
 from operator import is_
@@ -277,6 +278,12 @@ def test_caches_are_bounded():
     kept, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert kept < 60_000_000
+
+
+def test_tool_calls_count_towards_the_caches_bound():
+    calls = [{"name": "look", "args": {}, "id": f"call_{n}"} for n in range(500)]
+    messages = [HumanMessage("many calls"), AIMessage("", tool_calls=calls)]
+    assert count_request(GPT, messages).entries[-1].size >= sum(map(sys.getsizeof, calls))
 
 
 def test_the_cache_keeps_what_is_in_use():

@@ -17,6 +17,7 @@ from langchain_governor.context.meter import CacheWrite, Meter, Parts, longer_li
 
 _ENTRY_BYTES = 400
 _ITEM_BYTES = 64
+_CALL_BYTES = 400
 _NESTED = (dict, list, tuple)
 _TEXT = (str, bytes)
 # The latest messages, where one request usually differs from the last, stay out of a history's head.
@@ -108,6 +109,7 @@ class Entry:
             if "invalid_tool_calls" in fields:
                 calls = fields["tool_calls"] or ()  # An edit is not validated, so it may leave `None`.
                 self.calls = [{**call, "args": copier.copy(call.get("args"))} for call in calls]
+                copier.size += _CALL_BYTES * len(calls)
                 self.invalid_calls = copier.copy(invalid) if (invalid := fields["invalid_tool_calls"]) else []
             parts = read_message(message)
             tokens, digest = meter.message(parts)
