@@ -15,13 +15,13 @@ from langchain_governor._io import BLOCKING, drive
 from langchain_governor.engine.counting import count_request, load_vocabulary
 from langchain_governor.models.target import Target
 from tests.benchmarks import _stacks as stacks
-from tests.benchmarks.harness import Row, best_of
+from tests.benchmarks.harness import Row, added_times
 
 TARGET = Target("openai", "gpt-5.4-mini")
 STEPS = 10
 
 
-def added_to_a_step(reloaded, rounds):
+def added_to_a_step(reloaded, seconds):
     """Return the microseconds that the guard adds to a step, and that an untriggered summariser adds."""
     model, tools, history = stacks.InstantModel(steps=STEPS), stacks.tools(3), stacks.history(2000)
     serializer, numbers = JsonPlusSerializer(), itertools.count()
@@ -39,21 +39,17 @@ def added_to_a_step(reloaded, rounds):
         agent = create_agent(model, tools, middleware=[Reload()] * reloaded + list(middleware))
         return lambda: agent.invoke({"messages": [*history, ("user", f"Where is order {time.time()}?")]})
 
-    calls = {
-        "bare": caller(),
-        "guard": caller(ContextGuardMiddleware()),
-        "stock": caller(SummarizationMiddleware(model, trigger=("tokens", 10**9))),
-    }
+    stock = SummarizationMiddleware(model, trigger=("tokens", 10**9))
     with stacks.without_our_hooks():
-        best = best_of(calls, rounds, time.process_time)
-    return [(best[name] - best["bare"]) * 1e6 / STEPS for name in ("guard", "stock")]
+        _, *added = added_times([caller(), caller(ContextGuardMiddleware()), caller(stock)], seconds)
+    return [taken * 1e6 / STEPS for taken in added]
 
 
 def run(quick):
     drive(load_vocabulary(TARGET, BLOCKING))
-    rounds = 10 if quick else 50
-    yield Row("guard, 2,000 messages", *added_to_a_step(False, rounds), 0.25)
-    yield Row("guard, 2,000 messages just reloaded", *added_to_a_step(True, rounds), 0.25)
+    seconds = 3 if quick else 15
+    yield Row("guard, 2,000 messages", *added_to_a_step(False, seconds), 0.25)
+    yield Row("guard, 2,000 messages just reloaded", *added_to_a_step(True, seconds), 0.25)
 
     letters = "".join(random.Random(0).choices(string.ascii_lowercase, k=10**6))
     prose = " ".join(message.text for message in stacks.history(2000))

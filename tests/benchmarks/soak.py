@@ -53,25 +53,24 @@ async def load(recorder, first, last):
     await asyncio.gather(*(work(first + offset) for offset in range(WORKERS + 1)))
 
 
-def live_blocks(recorder):
-    recorder.summary()
-    gc.collect()
-    return sys.getallocatedblocks()
+def peak_blocks(recorder, first, last):
+    """Make some calls, and return the most memory in use between them. A full cache drops half at once."""
+    peak, part = 0, (last - first) // 40
+    for start in range(first, last, part):
+        asyncio.run(load(recorder, start, start + part))
+        recorder.summary()
+        gc.collect()
+        peak = max(peak, sys.getallocatedblocks())
+    return peak
 
 
 def soak(name, url, calls):
     threads, files = threading.active_count(), len(os.listdir("/dev/fd"))
     limits = [governor.Budget(usd=1e6, per="user", window="day"), governor.Budget(usd=5, per="run")]
     with governor.UsageRecorder(url, limits=limits) as recorder:
-        asyncio.run(load(recorder, 0, calls // 2))
-        warm = live_blocks(recorder)
-        asyncio.run(load(recorder, calls // 2, calls))
+        warm, late = peak_blocks(recorder, 0, calls // 2), peak_blocks(recorder, calls // 2, calls)
         yield Row(
-            f"{name}: memory after {calls:,} calls, beside half-way",
-            live_blocks(recorder),
-            warm,
-            1.02,
-            "blocks",
+            f"{name}: peak memory in {calls:,} calls, second half beside first", late, warm, 1.02, "blocks"
         )
         holds = sum(recorder.status(user=user)[0].held > 0 for user in range(50)) + len(open_calls)
     left = holds + threading.active_count() - threads + len(os.listdir("/dev/fd")) - files

@@ -35,7 +35,7 @@ TRAITS: dict[str, Callable[[str], float]] = {
     "extra_byte": lambda text: len(text.encode(errors="replace")) - len(text),  # perhaps into bytes.
 }
 
-_counts: RecentCache[float] = RecentCache(131_072)
+_counts: RecentCache[float] = RecentCache(65_536)
 _serials = itertools.count()
 
 

@@ -188,6 +188,8 @@ def count_history(meter: Meter, messages: Sequence[BaseMessage]) -> list[Entry]:
     """Return an entry for each message. Callers must not change the list."""
     if not messages:
         return []
+    if len(messages) == 1 and type(messages[0].content) is str:  # Most lone prompts never come back.
+        return [Entry(meter, messages[0], 0, None)]
     # The second message tells a trimmed request from the history that it was cut from.
     first, second = messages[0], messages[len(messages) > 1]
     key = by_text = (meter, first.id or _opening(first), second.id or _opening(second))
