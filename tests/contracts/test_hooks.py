@@ -19,6 +19,8 @@ HI = {"messages": "Hi"}
 
 
 class Ours(ModelHook):
+    returns_reply_as_is = True
+
     def __init__(self, name, seen, tries=1):
         super().__init__(name)
         self.seen, self.tries = seen, tries
@@ -87,14 +89,18 @@ def test_a_subclass_that_overrides_a_hook_is_not_passed_over(mode):
 def test_only_the_last_tries_commands_reach_the_state(mode, tries):
     class State(AgentState):
         note: int
+        other: int
 
     class Notes(Ours):
+        returns_reply_as_is = False
+
         async def around_model(self, request, call, io):
             response = await super().around_model(request, call, io)
-            return ExtendedModelResponse(response, Command(update={"note": len(self.seen)}))
+            return ExtendedModelResponse(response, Command(update={self.name: len(self.seen)}))
 
-    agent = agent_of(Ours("a", [], tries), Notes("b", []), Ours("c", []), state_schema=State)
-    assert mode.invoke(agent, HI)["note"] == tries
+    row = Ours("a", []), Ours("b", [], tries), Notes("note", []), Ours("c", []), Notes("other", [])
+    state = mode.invoke(agent_of(*row, state_schema=State), HI)
+    assert state["note"] == state["other"] == tries
 
 
 def test_one_hook_in_two_agents_goes_on_to_each_agents_own(mode):

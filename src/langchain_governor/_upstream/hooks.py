@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial
-from types import MethodType
 from typing import Any, TypeVar, cast
 
 from langchain.agents.middleware import (
@@ -19,7 +18,7 @@ from langchain_core.messages import ToolMessage
 from langgraph.types import Command
 
 from langchain_governor._io import ASYNC, BLOCKING, IO, as_async, drive
-from langchain_governor._upstream.shortcut import UNTRACED, shortcut
+from langchain_governor._upstream.shortcut import IN_A_ROW, shortcut
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -32,30 +31,49 @@ CallTool = Callable[[ToolCallRequest], Awaitable[ToolResult]]
 
 
 class _Hook:
-    """A wrap hook, whose bound form carries its signature and passes its handler through `shortcut`.
+    """A wrap hook, whose bound form carries its signature.
 
     LangChain's tracing wrapper asks for a plain function's signature on every call. Working it out takes
     longer than the rest of that wrapper.
     """
 
-    def __init__(self, method: Callable[..., Any]) -> None:
+    def __init__(self, method: Callable[..., Any], attributes: dict[str, Any]) -> None:
         self._method = method
-        self._signature = inspect.signature(partial(method, None))
+        signature = inspect.signature(partial(method, None))
+        self._attributes = attributes | {"__signature__": signature, "__name__": method.__name__}
 
     def __get__(self, middleware: object, owner: type | None = None) -> Callable[..., Any]:
         if middleware is None:
             return self._method
-        hook = partial(self._enter, middleware)
-        vars(hook).update(__signature__=self._signature, __self__=middleware, __name__=self._method.__name__)
-        vars(hook)[UNTRACED] = MethodType(self._method, middleware)
+        hook = partial(self._method, middleware)
+        vars(hook).update(self._attributes, __self__=middleware)
         return hook
 
-    def _enter(self, middleware: object, request: object, handler: Callable[..., Any]) -> Any:
-        return self._method(middleware, request, shortcut(handler))
+
+def _hook(in_a_row: Callable[..., Any] | None = None) -> Callable[[F], F]:
+    def decorate(method: F) -> F:
+        return cast(F, _Hook(method, {IN_A_ROW: in_a_row} if in_a_row else {}))
+
+    return decorate
 
 
-def _hook(method: F) -> F:
-    return cast(F, _Hook(method))
+def _around(row: list["ModelHook"], call: CallModel, io: IO) -> Callable[[Request], Any]:
+    """Return `call` with a row of middleware around it, the first outermost."""
+    for middleware in reversed(row):
+        call = partial(_enter, middleware, call, io)
+    return call
+
+
+def _enter(middleware: "ModelHook", call: CallModel, io: IO, request: Request) -> Any:
+    return middleware.around_model(request, call, io)
+
+
+def _in_a_row(row: list["ModelHook"], request: Request, handler: Callable[[Request], Response]) -> Any:
+    return drive(_around(row, as_async(handler), BLOCKING)(request))
+
+
+def _ain_a_row(row: list["ModelHook"], request: Request, handler: CallModel) -> Any:
+    return _around(row, handler, ASYNC)(request)
 
 
 def is_innermost(call: CallModel | CallTool) -> bool:
@@ -69,8 +87,13 @@ class ModelHook(AgentMiddleware[Any, Any, Any]):
 
     The async hooks are plain functions that return a coroutine. For an `async def`, LangChain's tracing
     wrapper makes a task and two trips to a thread on every call, even with tracing off.
+
+    Attributes:
+        returns_reply_as_is: Whether it only hands on what its last `call` returned, so that an inner hook's
+            state update may pass through it.
     """
 
+    returns_reply_as_is = False
     trace_policy = TracePolicy(process_inputs=omit_payload, process_outputs=omit_payload)
 
     def __init__(self, name: str | None = None) -> None:
@@ -85,15 +108,15 @@ class ModelHook(AgentMiddleware[Any, Any, Any]):
         """Handle one model call, in either mode."""
         raise NotImplementedError
 
-    @_hook
+    @_hook(_in_a_row)
     def wrap_model_call(self, request: Request, handler: Callable[[Request], Response]) -> HookResponse:
         """Run `around_model` for a sync agent."""
-        return drive(self.around_model(request, as_async(handler), BLOCKING))
+        return drive(self.around_model(request, as_async(shortcut(handler)), BLOCKING))
 
-    @_hook
+    @_hook(_ain_a_row)
     def awrap_model_call(self, request: Request, handler: CallModel) -> Coroutine[Any, Any, HookResponse]:
         """Run `around_model` for an async agent."""
-        return self.around_model(request, handler, ASYNC)
+        return self.around_model(request, shortcut(handler), ASYNC)
 
 
 class ToolHook(ModelHook):
@@ -103,14 +126,14 @@ class ToolHook(ModelHook):
         """Handle one tool call, in either mode."""
         raise NotImplementedError
 
-    @_hook
+    @_hook()
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], ToolResult]
     ) -> ToolResult:
         """Run `around_tool` for a sync agent."""
         return drive(self.around_tool(request, as_async(handler), BLOCKING))
 
-    @_hook
+    @_hook()
     def awrap_tool_call(self, request: ToolCallRequest, handler: CallTool) -> Coroutine[Any, Any, ToolResult]:
         """Run `around_tool` for an async agent."""
         return self.around_tool(request, handler, ASYNC)

@@ -103,6 +103,7 @@ def is_pinned(message: BaseMessage) -> bool:
 
 def billed_input(result: object) -> int:
     """Return the input tokens reported for a reply or a middleware's `ModelResponse`, or 0."""
+    result = getattr(result, "model_response", result)
     reply = result if isinstance(result, BaseMessage) else next(iter(getattr(result, "result", ())), None)
     usage = getattr(reply, "usage_metadata", None)
     return usage.get("input_tokens") or 0 if usage else 0

@@ -2,8 +2,8 @@
 
 LangChain puts that wrapper around every hook. With tracing off it only finds out that there is nothing to
 record, which takes longer than most of our hooks do. The chain of hooks is made of closures, so a copy
-without those wrappers runs LangChain's own code for all else. The agent's chain stays as it is, and one
-that is not recognised is used as it is. `tests/contracts/test_hooks.py` pins each name that is read here.
+in which a row of ours is one link runs LangChain's own code for all else. The agent's chain stays as it is,
+and one that is not recognised is used as it is. `tests/contracts/test_hooks.py` pins what is read here.
 """
 
 from collections.abc import Callable
@@ -15,8 +15,8 @@ from langchain_core.tracers import LangChainTracer
 
 from langchain_governor._upstream.graph import current_config
 
-# The attribute of a hook that gives the function to call in its place.
-UNTRACED = "governor_untraced"
+# The attribute of a hook that runs several of our middleware as one hook.
+IN_A_ROW = "governor_in_a_row"
 _COPY = "governor_copy"
 _FACTORY = "langchain.agents.factory"
 
@@ -39,14 +39,20 @@ def _is_traced() -> bool:
 
 
 def _untraced(chain: Any) -> Any:
-    """Copy a chain without the wrappers of our hooks, up to the first hook that is someone else's."""
-    if not _is_link(chain, "composed", "outer", "inner"):
-        wrapped = getattr(chain, "__wrapped__", None)
-        return getattr(wrapped, UNTRACED, chain) if isinstance(wrapped, partial) else chain
-    first = _enclosed(chain, "outer")
-    if (hook := _untraced(first)) is first:
+    """Copy a chain with our hooks run in a row, up to the first hook that is someone else's."""
+    row: list[Any] = []
+    rest = chain
+    while rest is not None and (not row or row[-1].__self__.returns_reply_as_is):
+        is_link = _is_link(rest, "composed", "outer", "inner")
+        hook = getattr(_enclosed(rest, "outer") if is_link else rest, "__wrapped__", None)
+        if not isinstance(hook, partial) or not hasattr(hook, IN_A_ROW):
+            break
+        row.append(hook)
+        rest = _enclosed(rest, "inner") if is_link else None
+    if not row:
         return chain
-    return _with(_with(chain, "outer", hook), "inner", _untraced(_enclosed(chain, "inner")))
+    joined = partial(getattr(row[0], IN_A_ROW), [hook.__self__ for hook in row])
+    return joined if rest is None else _with(_with(chain, "outer", joined), "inner", _untraced(rest))
 
 
 def _is_link(function: object, name: str, *variables: str) -> bool:

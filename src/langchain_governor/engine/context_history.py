@@ -7,7 +7,8 @@ checkpointer is therefore recognised, and one that was edited in place is counte
 from collections.abc import Sequence
 from dataclasses import dataclass
 from operator import attrgetter
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, cast
 
 from langchain_core.messages import BaseMessage
 
@@ -78,7 +79,10 @@ class Carried:
     has_media: bool
 
 
-_NOTHING = Carried(0.0, None, False)
+# The totals before the first message.
+_START = cast(
+    "Entry", SimpleNamespace(tokens=0.0, digest=0, size=0, reply=-1, carried=Carried(0.0, None, False))
+)
 
 
 class Entry:
@@ -100,7 +104,7 @@ class Entry:
         "role", "size", "tokens", "type",
     )  # fmt: skip
 
-    def __init__(self, meter: Meter, message: BaseMessage, index: int, before: "Entry | None") -> None:
+    def __init__(self, meter: Meter, message: BaseMessage, index: int, before: "Entry" = _START) -> None:
         fields, copier = message.__dict__, Copier()
         self.index, self.type, self.name = index, type(message), fields["name"]
         self.content = copier.copy(fields["content"])
@@ -118,18 +122,11 @@ class Entry:
             tokens, digest = meter.message(parts)
 
         self.role, self.hosted, self.own = parts.role, parts.hosted, tokens
-        self.tokens: float = tokens
-        self.digest: int = digest
-        self.size: int = copier.size
-        self.reply: int = -1
-        self.carried: Carried = _NOTHING
-        if before is not None:
-            self.tokens += before.tokens
-            self.digest = hash((before.digest, digest))
-            self.size += before.size
-            self.reply, self.carried = before.reply, before.carried
-        if parts.role == "assistant":
-            self.reply = index
+        self.tokens: float = before.tokens + tokens
+        self.digest: int = hash((before.digest, digest))
+        self.size: int = before.size + copier.size
+        self.reply: int = index if parts.role == "assistant" else before.reply
+        self.carried: Carried = before.carried
         if (
             parts.thoughts
             or parts.hidden_thoughts
@@ -189,7 +186,7 @@ def count_history(meter: Meter, messages: Sequence[BaseMessage]) -> list[Entry]:
     if not messages:
         return []
     if len(messages) == 1 and type(messages[0].content) is str:  # Most lone prompts never come back.
-        return [Entry(meter, messages[0], 0, None)]
+        return [Entry(meter, messages[0], 0)]
     # The second message tells a trimmed request from the history that it was cut from.
     first, second = messages[0], messages[len(messages) > 1]
     key = by_text = (meter, first.id or _opening(first), second.id or _opening(second))
@@ -208,7 +205,7 @@ def count_history(meter: Meter, messages: Sequence[BaseMessage]) -> list[Entry]:
         same = len(entries)
 
     entries = entries[:same]
-    entry = entries[-1] if entries else None
+    entry = entries[-1] if entries else _START
     for index in range(same, len(messages)):
         entry = Entry(meter, messages[index], index, entry)
         entries.append(entry)

@@ -129,7 +129,7 @@ def count_request(
 
 @lru_cache(maxsize=64)
 def _plain_prompt(meter: Meter, text: str) -> Entry:
-    return Entry(meter, SystemMessage(text), 0, None)
+    return Entry(meter, SystemMessage(text), 0)
 
 
 def _count_messages(

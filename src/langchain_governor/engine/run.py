@@ -23,7 +23,7 @@ if hasattr(os, "register_at_fork"):
 
 def new_id() -> str:
     """Return a unique id that sorts by time."""
-    return f"{time.time_ns():x}{_random.getrandbits(64):016x}"
+    return (time.time_ns() << 64 | _random.getrandbits(64)).to_bytes(16).hex()
 
 
 class Run:

@@ -56,6 +56,8 @@ class ContextGuardMiddleware(ModelHook):
         name: The middleware's name, if an agent has two guards.
     """
 
+    returns_reply_as_is = True
+
     def __init__(
         self,
         budget: ContextBudget | None = None,

@@ -17,6 +17,8 @@ class DynamicPromptMiddleware(ModelHook):
         name: Tells two instances in one agent apart.
     """
 
+    returns_reply_as_is = True
+
     def __init__(self, policy: PromptSource, *, name: str | None = None, **unknown: object) -> None:
         reject_unknown(DynamicPromptMiddleware.__init__, unknown)
         super().__init__(name)

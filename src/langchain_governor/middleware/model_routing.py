@@ -39,6 +39,8 @@ class ModelRoutingMiddleware(ModelHook):
         name: A name for the instance, needed to use two in one agent.
     """
 
+    returns_reply_as_is = True
+
     def __init__(
         self,
         models: RouteTable | Mapping[str, BaseChatModel | Routable],

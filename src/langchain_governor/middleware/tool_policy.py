@@ -64,6 +64,7 @@ class ToolPolicyMiddleware(ToolHook):
         retries = self.policy.max_tool_retries
         self._retry = None if retries is None else ToolRetryMiddleware[Any, Any](max_retries=retries)
         self._chooses, self._in_turn = self.policy.when is not None, not self.policy.allow_parallel_tool_calls
+        self.returns_reply_as_is = not self._chooses
         if self._chooses:
             self.state_schema = _OfferState
 
