@@ -66,7 +66,7 @@ def events_of(call: "Call", reading: Reading, error: BaseException | None) -> li
     elif usage is None or not reading.complete:
         usage, fields["count_source"] = _estimate(call, reading), "estimate"
     elif (call.counted or call.place.binding) and not reading.inflated:
-        note_billed(call.counted or call.count(), usage.input_tokens)
+        note_billed(call.count(), usage.input_tokens)
     lifetime = cache_write_of(call.count(), call.params) if usage.cache_write_tokens else None
 
     events = []

@@ -98,7 +98,7 @@ def size_demand(
     demand.cap_chosen = shape.cap is not None and cap != largest
     demand.replies = shape.replies
     demand.min_output = min(cap, shape.thinking_budget + USEFUL_REPLY)
-    cache_write = cache_write_of(count, params) if params else count.cache_write
+    cache_write = cache_write_of(count, params)
     if rates := ledger.prices.worst_rates(shape.target, ceiling, time.time(), cache_write=cache_write):
         per_input, demand.output_rate, fixed = rates
         demand.input_cost = per_input * ceiling + fixed

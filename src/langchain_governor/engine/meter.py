@@ -85,6 +85,7 @@ class Call:
         self.counted: RequestCount | None = None
         self.reading: Reading | None = None
         self.allowance: Hold | None = None
+        self.began = self.clock = 0.0
         self._task: asyncio.Task[object] | None = None
         self._inner: tuple[Call, ...] = ()
         self._key = key = run_id.int

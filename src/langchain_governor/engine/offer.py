@@ -22,7 +22,7 @@ from langchain_governor._upstream.errors import Resend
 from langchain_governor._upstream.model_limits import ModelLimits
 from langchain_governor._upstream.per_model import Params
 from langchain_governor._upstream.schemas import Extras, extras_in
-from langchain_governor._upstream.targets import chat_model_in, fallbacks_of, shape_of
+from langchain_governor._upstream.targets import Shape, chat_model_in, fallbacks_of, shape_of
 from langchain_governor.engine.context_tools import count_tools
 from langchain_governor.engine.counting import count_request
 from langchain_governor.engine.demands import (
@@ -221,12 +221,15 @@ class Offer:
             m is last or (m.id == last.id and (m.id or m.type == last.type)) for m in reversed(call.messages)
         )
 
+    def _sent_shape(self) -> Shape:
+        return self._terms.shape.capped(self._cap) if self._cap else self._terms.shape
+
     def begin(self, run_id: UUID, messages: Sequence[BaseMessage], params: Params) -> Call | None:
         """Return the call that is starting, with its hold, if this offer is direct and holds for it."""
         held, shape = self._hold, self._terms.shape
         if not self._direct or held is None or params.get("model", shape.target.name) != shape.target.name:
             return None
-        call = Call(run_id, self.place, shape.capped(self._cap) if self._cap else shape, messages, params)
+        call = Call(run_id, self.place, self._sent_shape(), messages, params)
         self._hold, call.counted = None, self._count
         call.admitted(self.ledger, held)
         self._calls.append(call)
@@ -235,12 +238,7 @@ class Offer:
     def take(self, call: Call) -> Hold | None:
         """Hand the hold over without counting the messages again, if the call is just what was held for."""
         held, shape, params = self._hold, self._terms.shape, call.params
-        if (
-            held is None
-            or self._direct
-            or self._resends
-            or call.shape != (shape.capped(self._cap) if self._cap else shape)
-        ):
+        if held is None or self._direct or self._resends or call.shape != self._sent_shape():
             return None
         count, sent, content = self._count, self._sent, self._last_content
         if call.messages != sent or (sent and sent[-1].content is not content) or "cache_control" in params:

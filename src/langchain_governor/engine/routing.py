@@ -130,9 +130,8 @@ class ModelDict(RouteTable):
 
     def route_to(self, key: str) -> Route:
         """Return the route for a key."""
-        entry = self._entries.get(key)
-        if entry is None:
-            raise UnknownKeyError(f"No model has the key {key!r}. {suggest(key, self._entries)}")
+        self.check_key(key)
+        entry = self._entries[key]
         if isinstance(entry, Route):
             return entry
         route = entry.route()
@@ -141,7 +140,7 @@ class ModelDict(RouteTable):
     def check_key(self, key: str) -> None:
         """Raise unless the key is in the dict."""
         if key not in self._entries:
-            self.route_to(key)
+            raise UnknownKeyError(f"No model has the key {key!r}. {suggest(key, self._entries)}")
 
     def route_of(self, model: BaseChatModel | Routable) -> Route | None:
         """Return the route of one of the dict's models or runtimes."""
