@@ -43,7 +43,8 @@ def caller_config() -> Config | None:
     for _ in range(_CALLER_DEPTH):
         if frame is None:
             break
-        if "config" in frame.f_code.co_varnames and frame.f_globals["__name__"].startswith("langchain_core."):
+        module = frame.f_globals.get("__name__") or ""
+        if module.startswith("langchain_core.") and "config" in frame.f_code.co_varnames:
             config = frame.f_locals.get("config")
             return config if isinstance(config, dict) else None
         frame = frame.f_back
@@ -108,10 +109,17 @@ def under_marker(loop: Any, kind: type) -> bool:
 class PerLoop(dict[int, V]):
     """Values by the `id` of a loop, each dropped with its loop. A lookup costs no more than a dict's."""
 
+    def __init__(self) -> None:
+        self._loops: dict[int, weakref.ref[Loop]] = {}
+
     def keep(self, loop: Loop, value: V) -> V:
         """Keep a value for a loop, unless it has one, and return the one that it then has."""
-        weakref.finalize(loop, self.pop, id(loop), None).atexit = False
-        return self.setdefault(id(loop), value)
+        key = id(loop)
+        self._loops[key] = weakref.ref(loop, partial(self._drop, key))
+        return self.setdefault(key, value)
+
+    def _drop(self, key: int, _: object) -> None:
+        del self[key], self._loops[key]
 
 
 def task_of(namespace: str) -> tuple[str, str]:

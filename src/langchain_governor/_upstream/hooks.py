@@ -58,8 +58,8 @@ def _hook(in_a_row: Callable[..., Any] | None = None) -> Callable[[F], F]:
 
 
 def _around(row: list["ModelHook"], call: CallModel, io: IO) -> Callable[[Request], Any]:
-    """Return `call` with a row of middleware around it, the first outermost."""
-    for middleware in reversed(row):
+    """Return `call` with a row of middleware around it, the first innermost."""
+    for middleware in row:
         call = partial(_enter, middleware, call, io)
     return call
 

@@ -11,6 +11,7 @@ from typing import Any
 from langchain_core.messages import BaseMessage
 
 from langchain_governor._upstream.graph import current_config, loop_of
+from langchain_governor._upstream.shortcut import cells_of
 
 
 def model_node() -> Any:
@@ -22,12 +23,8 @@ def model_node() -> Any:
 
 def model_wrappers(node: Any) -> list[Any]:
     """Return the middleware that wrap a node's model calls, outermost first."""
-    return list(_unchain(_enclosed(node).get("wrap_model_call_handler")))
-
-
-def _enclosed(function: Any) -> dict[str, Any]:
-    cells = getattr(function, "__closure__", None) or ()
-    return {function.__code__.co_freevars[index]: cell.cell_contents for index, cell in enumerate(cells)}
+    chain = cells_of(node).get("wrap_model_call_handler")
+    return list(_unchain(chain.cell_contents)) if chain else []
 
 
 def _unchain(handler: Any) -> Iterator[Any]:
@@ -35,10 +32,10 @@ def _unchain(handler: Any) -> Iterator[Any]:
     if hasattr(hook, "__self__"):
         yield hook.__self__
         return
-    enclosed = _enclosed(hook)
+    cells = cells_of(hook)
     for name in ("single_handler", "outer", "inner"):
-        if name in enclosed:
-            yield from _unchain(enclosed[name])
+        if name in cells:
+            yield from _unchain(cells[name].cell_contents)
 
 
 def is_harness(middleware: object) -> bool:

@@ -14,6 +14,10 @@ T_co = TypeVar("T_co", covariant=True)
 Params = Mapping[str, Any]
 EMPTY: Params = MappingProxyType({})
 
+# A copy of a model's fields, and what each reader said of them.
+_Known = tuple[dict[str, Any], dict[object, Any]]
+_kept: dict[int, _Known] = {}  # By id, because models can't be hashed.
+
 
 class Reader(Protocol[T_co]):
     """Says something of a call to a model, with some keywords."""
@@ -27,21 +31,27 @@ def per_model(read: Callable[[Any, Params], T]) -> Reader[T]:
 
     The result must not refer to the model, which could then never be freed.
     """
-    kept: dict[int, tuple[dict[str, Any], T]] = {}  # By id, because models can't be hashed.
 
     @functools.wraps(read)
     def recall(model: Any, settings: Params = EMPTY, /) -> T:
-        known = kept.get(id(model))
-        if known and not settings and known[0] == model.__dict__:
-            return known[1]
-        if settings or not isinstance(model, BaseChatModel):
+        known = _kept.get(id(model))
+        if settings or not (known or isinstance(model, BaseChatModel)):
             return read(model, settings)
-        fields = dict(vars(model))  # In one step, since another thread's call may add a cached property.
-        fields |= {name: dict(field) for name, field in fields.items() if type(field) is dict}
-        result = read(model, settings)
-        if known is None:
-            weakref.finalize(model, kept.pop, id(model), None).atexit = False
-        kept[id(model)] = fields, result
-        return result
+        if known is None or known[0] != model.__dict__:
+            known = _start_afresh(model)
+        results: dict[object, T] = known[1]
+        if read not in results:
+            results[read] = read(model, settings)
+        return results[read]
 
     return recall
+
+
+def _start_afresh(model: BaseChatModel) -> _Known:
+    fields = dict(vars(model))  # In one step, since another thread's call may add a cached property.
+    fields |= {name: dict(field) for name, field in fields.items() if type(field) is dict}
+    if id(model) not in _kept:
+        weakref.finalize(model, _kept.pop, id(model), None).atexit = False
+    known: _Known = fields, {}
+    _kept[id(model)] = known
+    return known

@@ -3,9 +3,8 @@
 Every function returns the object it was given when nothing has to change, and never changes it in place.
 """
 
-from collections.abc import Sequence
 from functools import lru_cache
-from itertools import repeat
+from itertools import count, repeat
 from typing import Any, NamedTuple, TypeVar
 
 from langchain_core.messages import AIMessage, BaseMessage, is_data_content_block
@@ -71,10 +70,8 @@ def portable_settings(settings: dict[str, Any], model: Any, dialect: Dialect) ->
 
 def portable_tools(tools: list[Any], dialect: Dialect) -> list[Any]:
     """Drop cache markers from tools, unless the model reads them."""
-    if dialect.claude:
-        return tools
     # Only a dict, which has no such attribute, or a tool with extras can hold a marker.
-    if not any(map(getattr, tools, repeat("extras"), repeat(True))):
+    if dialect.claude or not any(map(getattr, tools, repeat("extras"), repeat(True))):
         return tools
     return _unless_same(tools, [_unmarked_tool(tool) for tool in tools])
 
@@ -104,14 +101,18 @@ def _unless_same(original: list[Any], ported: list[Any]) -> list[Any]:
     return original if ported == original else ported
 
 
-def may_need_porting(messages: Sequence[BaseMessage]) -> list[int]:
-    """Return the places of the messages that are more than plain text, in one quick pass."""
-    return [
-        place
-        for place, message in enumerate(messages)
-        if type(message.content) is not str
-        or ((extra := message.additional_kwargs) and not _REASONING_KWARGS.isdisjoint(extra))
-    ]
+def portable_messages(messages: list[M], dialect: Dialect) -> list[M]:
+    """Return messages as the model can read them. Plain text, which most are, gets one quick look."""
+    changes: dict[int, M | None] = {}
+    for place, message in enumerate(messages):
+        extra = message.additional_kwargs
+        if type(message.content) is str and (not extra or _REASONING_KWARGS.isdisjoint(extra)):
+            continue
+        if (ported := portable_message(message, dialect)) is not message:
+            changes[place] = ported
+    if not changes:
+        return messages
+    return [kept for kept in map(changes.get, count(), messages) if kept is not None]
 
 
 def portable_message(message: M, dialect: Dialect) -> M | None:

@@ -21,21 +21,30 @@ _COPY = "governor_copy"
 _FACTORY = "langchain.agents.factory"
 
 
+def cells_of(function: Any) -> dict[str, CellType]:
+    """Return the variables that a function of LangChain's agent factory encloses. Any other has none."""
+    if type(function) is not FunctionType or function.__module__ != _FACTORY:
+        return {}
+    return dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
+
+
 def shortcut(handler: Callable[..., Any]) -> Any:
     """Return a hook's handler, or one that goes straight to those of our hooks that come next."""
-    if not _is_link(handler, "inner_handler", "inner") or _is_traced():
+    cells, config = cells_of(handler), current_config()
+    if "inner" not in cells:
         return handler
-    rest = _enclosed(handler, "inner")
+    for callback in getattr(config and config.get("callbacks"), "handlers", ()):
+        if isinstance(callback, LangChainTracer):
+            return handler
+    rest = cells["inner"].cell_contents
     if (copy := getattr(rest, _COPY, None)) is None:
         copy = _untraced(rest)
         if type(rest) is FunctionType:
             setattr(rest, _COPY, copy)  # So that it lives just as long as the agent.
-    return handler if copy is rest else _with(handler, "inner", copy)
-
-
-def _is_traced() -> bool:
-    callbacks = (current_config() or {}).get("callbacks")
-    return any(isinstance(handler, LangChainTracer) for handler in getattr(callbacks, "handlers", ()))
+    if copy is rest:
+        return handler
+    cells["inner"] = CellType(copy)
+    return _enclosing(handler, cells)
 
 
 def _untraced(chain: Any) -> Any:
@@ -43,31 +52,22 @@ def _untraced(chain: Any) -> Any:
     row: list[Any] = []
     rest = chain
     while rest is not None and (not row or row[-1].__self__.returns_reply_as_is):
-        is_link = _is_link(rest, "composed", "outer", "inner")
-        hook = getattr(_enclosed(rest, "outer") if is_link else rest, "__wrapped__", None)
+        cells = cells_of(rest)
+        is_link = "outer" in cells and "inner" in cells
+        hook = getattr(cells["outer"].cell_contents if is_link else rest, "__wrapped__", None)
         if not isinstance(hook, partial) or not hasattr(hook, IN_A_ROW):
             break
         row.append(hook)
-        rest = _enclosed(rest, "inner") if is_link else None
+        rest = cells["inner"].cell_contents if is_link else None
     if not row:
         return chain
-    joined = partial(getattr(row[0], IN_A_ROW), [hook.__self__ for hook in row])
-    return joined if rest is None else _with(_with(chain, "outer", joined), "inner", _untraced(rest))
+    joined = partial(getattr(row[0], IN_A_ROW), [hook.__self__ for hook in reversed(row)])
+    if rest is None:
+        return joined
+    changed = {"outer": CellType(joined), "inner": CellType(_untraced(rest))}
+    return _enclosing(chain, cells_of(chain) | changed)
 
 
-def _is_link(function: object, name: str, *variables: str) -> bool:
-    """Say whether a function is one of LangChain's closures, with the variables that it is known to have."""
-    if type(function) is not FunctionType or function.__name__ != name or function.__module__ != _FACTORY:
-        return False
-    return set(variables).issubset(function.__code__.co_freevars)
-
-
-def _enclosed(function: Any, name: str) -> Any:
-    return function.__closure__[function.__code__.co_freevars.index(name)].cell_contents
-
-
-def _with(function: Any, name: str, value: object) -> Any:
-    """Copy a closure, with another value for one of its variables."""
-    code, cells = function.__code__, list(function.__closure__)
-    cells[code.co_freevars.index(name)] = CellType(value)
-    return FunctionType(code, function.__globals__, None, None, tuple(cells))
+def _enclosing(function: Any, cells: dict[str, CellType]) -> Any:
+    """Copy a closure, with other variables."""
+    return FunctionType(function.__code__, function.__globals__, None, None, tuple(cells.values()))

@@ -4,8 +4,6 @@ from typing import Any
 
 from langchain_core.messages import SystemMessage
 
-from langchain_governor._upstream.hooks import Request
-
 Content = str | list[str | dict[str, Any]]
 
 
@@ -35,10 +33,3 @@ def join_content(first: Content, second: Content) -> Content:
 def _blocks(content: Content) -> list[dict[str, Any]]:
     parts = [content] if isinstance(content, str) else content
     return [{"type": "text", "text": part} if isinstance(part, str) else part for part in parts]
-
-
-def with_system_message(request: Request, message: SystemMessage) -> Request:
-    """Do what `request.override(system_message=message)` does, in a tenth of the time."""
-    changed = object.__new__(type(request))
-    vars(changed).update(vars(request), system_message=message)
-    return changed

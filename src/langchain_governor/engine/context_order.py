@@ -78,12 +78,12 @@ class Place:
             elif change := _CHANGES[kind]:
                 self._warn(wrapper.name, change)
 
-    async def watch(self, prompt: Prompt, messages: list[Any], send: Callable[[], Awaitable[T]]) -> T:
+    async def watch(self, prompt: Prompt, send: Callable[[Any], Awaitable[T]], messages: Any) -> T:
         """Send, and compare the request that reaches the model with the one that left the guard."""
         variable, watcher = _watcher_variable(), _Watcher()
         token = variable.set(watcher)
         try:
-            return await send()
+            return await send(messages)
         finally:
             variable.reset(token)
             change = self._change(prompt, messages, *watcher.seen) if watcher.seen else None

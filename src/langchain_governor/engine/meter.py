@@ -197,7 +197,7 @@ class Call:
             events = [event_of_hold(self, hold) for hold, _ in self.tabs.values()]
         if self._inner and all(self._passed_on(ledger, self.reading) for ledger in self.tabs):
             return
-        for (ledger, (hold, _)), event in zip(self.tabs.items(), events, strict=True):
+        for (ledger, (hold, _)), event in zip(self.tabs.items(), events):
             if not (self._inner and self._passed_on(ledger, self.reading)):
                 await ledger.settle(hold, event, io)
         self.place.tell(events[0])

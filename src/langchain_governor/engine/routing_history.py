@@ -3,12 +3,11 @@
 import weakref
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import count
 from typing import Any, TypeVar, cast
 
 from langchain_core.messages import BaseMessage, convert_to_messages
 
-from langchain_governor._upstream.portability import Dialect, may_need_porting, portable_message
+from langchain_governor._upstream.portability import Dialect, portable_messages
 
 M = TypeVar("M", bound=BaseMessage)
 
@@ -34,26 +33,24 @@ _conversations: dict[tuple[int, Dialect], _Progress] = {}
 
 def portable_history(messages: list[M], dialect: Dialect) -> list[M]:
     """Return the history as the model can read it: the same list if nothing has to change."""
+    port = portable_messages if len(messages) <= _SHORT else _continued
     try:
-        return _portable(messages, dialect)
+        return port(messages, dialect)
     except (AttributeError, TypeError):  # Middleware may add messages as dicts or pairs.
-        return _portable(cast(list[M], convert_to_messages(messages)), dialect)
+        return port(cast(list[M], convert_to_messages(messages)), dialect)
 
 
-def _portable(messages: list[M], dialect: Dialect) -> list[M]:
-    if len(messages) <= _SHORT:
-        return _port(messages, dialect)[0]
+def _continued(messages: list[M], dialect: Dialect) -> list[M]:
     key = (id(messages[0]), dialect)
     progress = _conversations.pop(key, None)  # Taken out, so that no other thread works on it.
     if progress is None or not _continues(progress.seen, messages):
         progress = _Progress(weakref.ref(messages[0], lambda _: _conversations.pop(key, None)))
-    new = messages[len(progress.seen) :]
-    ported, changed = _port(new, dialect)
+    first, new = messages[:1], messages[len(progress.seen) :]
+    head, ported = portable_messages(first, dialect), portable_messages(new, dialect)
     progress.seen += new
     progress.ported += ported
-    progress.changed |= changed
-    head, changed = _port(messages[:1], dialect)
-    result = head + progress.ported if changed or progress.changed else messages
+    progress.changed |= ported is not new
+    result = head + progress.ported if head is not first or progress.changed else messages
     _conversations[key] = progress
     if len(_conversations) > _MAX_CONVERSATIONS:
         with suppress(RuntimeError, KeyError):  # Another thread changed the dict; the next step evicts.
@@ -72,16 +69,3 @@ def _continues(seen: list[Any], messages: list[M]) -> bool:
     seen[0] = None
     del seen[known:]
     return same
-
-
-def _port(messages: list[M], dialect: Dialect) -> tuple[list[M], bool]:
-    if not (places := may_need_porting(messages)):
-        return messages, False
-    changes = {
-        place: ported
-        for place in places
-        if (ported := portable_message(messages[place], dialect)) is not messages[place]
-    }
-    if not changes:
-        return messages, False
-    return [kept for kept in map(changes.get, count(), messages) if kept is not None], True

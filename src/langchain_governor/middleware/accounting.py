@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Mapping
 from decimal import Decimal
 from functools import partial
-from typing import Any, get_args
+from typing import get_args
 from uuid import UUID
 
 from langchain.agents.middleware import ExtendedModelResponse, ModelResponse
@@ -11,7 +11,6 @@ from langgraph.types import Command
 
 from langchain_governor._io import IO
 from langchain_governor._settings import check_choice, reject_unknown
-from langchain_governor._upstream.capped_request import capped
 from langchain_governor._upstream.dispatch import attach_handlers
 from langchain_governor._upstream.errors import Unwind
 from langchain_governor._upstream.graph import current_config
@@ -24,11 +23,12 @@ from langchain_governor._upstream.hooks import (
     is_innermost,
 )
 from langchain_governor._upstream.marker import marked_state
+from langchain_governor._upstream.requests import capped
 from langchain_governor.engine.counting import unedited
 from langchain_governor.engine.exits import Stop, pending_stop
 from langchain_governor.engine.frames import Account, ExitBehavior, frame_of
 from langchain_governor.engine.labels import here, ledger_of, place_in
-from langchain_governor.engine.offer import Locate, Offer
+from langchain_governor.engine.offer import Offer, Settings
 from langchain_governor.engine.scope import checked_labels
 from langchain_governor.engine.watcher import current_watcher
 from langchain_governor.errors import ConfigurationError
@@ -99,16 +99,27 @@ class AccountingMiddleware(ModelHook):
         """Lower the call's cap to what the limits allow, and end the run if they have stopped it."""
         if not (direct := is_innermost(call)):
             call = partial(_hand_over, call)
-        config = current_config()
+        config, ledger = current_config(), self._account.ledger
         frame = frame_of(config)
-        if config is None or frame is None or frame.accounts.get(self._account.ledger) is not self._account:
+        if config is None or frame is None or frame.accounts.get(ledger) is not self._account:
             return await call(request)
         # A summariser may send its request through this hook, and must not get a stop message as its summary.
         if frame.stops and not here().helper and (stop := pending_stop(frame, request.state["messages"])):
             return _ended(stop)
         try:
-            if self._account.ledger.limited:
-                response = await self._send(request, call, io, partial(place_in, config, frame), direct)
+            if ledger.limited:
+                async with Offer(
+                    ledger,
+                    request.model,
+                    request.messages,
+                    request.model_settings,
+                    io,
+                    partial(place_in, config, frame),
+                    request.system_message,
+                    (request.tools, request.tool_choice, request.response_format),
+                    direct,
+                ) as offer:
+                    response = await offer.send(partial(_send, request, call))
             else:
                 response = await call(request)
         except Unwind as unwinding:
@@ -120,26 +131,9 @@ class AccountingMiddleware(ModelHook):
             return ExtendedModelResponse(response, Command(update={"stop_reason": None}))
         return response
 
-    async def _send(
-        self, request: Request, call: CallModel, io: IO, locate: Locate, direct: bool
-    ) -> Response:
-        settings = request.model_settings
 
-        def send(lowered: dict[str, Any]) -> Awaitable[Response]:
-            return call(request if lowered is settings else capped(request, lowered))
-
-        async with Offer(
-            self._account.ledger,
-            request.model,
-            request.messages,
-            settings,
-            io,
-            locate,
-            request.system_message,
-            (request.tools, request.tool_choice, request.response_format),
-            direct,
-        ) as offer:
-            return await offer.send(send)
+def _send(request: Request, call: CallModel, settings: Settings) -> Awaitable[Response]:
+    return call(request if settings is request.model_settings else capped(request, settings))
 
 
 def _hand_over(call: CallModel, request: Request) -> Awaitable[Response]:

@@ -15,6 +15,7 @@ from langchain_governor._settings import reject_unknown
 from langchain_governor._upstream.hooks import CallModel, HookResponse, ModelHook, Request, Response
 from langchain_governor._upstream.neighbours import model_node, would_summarise
 from langchain_governor._upstream.per_model import Params, per_model
+from langchain_governor._upstream.requests import changed
 from langchain_governor._upstream.targets import target_of
 from langchain_governor._upstream.windows import declared_window
 from langchain_governor.context.budget import ContextBudget, OnLimit
@@ -41,6 +42,10 @@ def _measured(model: object, settings: Params) -> tuple[BaseChatModel | None, Ta
     """Return a runtime's chat model, if `model` is a runtime, and the call's target and declared window."""
     inner = model.runnable if isinstance(model, Routable) else None
     return inner, target_of(inner or model, settings), declared_window(inner or model)
+
+
+def _send(request: Request, call: CallModel, messages: Any) -> Awaitable[Response]:
+    return call(request if messages is request.messages else changed(request, "messages", messages))
 
 
 class ContextGuardMiddleware(ModelHook):
@@ -112,13 +117,9 @@ class ContextGuardMiddleware(ModelHook):
             str(execution.thread_id) if execution and execution.thread_id is not None else None,
             place is not None and place.direct,
         )
-
-        def send(messages: Any) -> Awaitable[Response]:
-            sent = request if messages is request.messages else request.override(messages=messages)
-            return (
-                place.watch(prompt, messages, partial(call, sent)) if place and place.suspects else call(sent)
-            )
-
+        send: Callable[[Any], Awaitable[Response]] = partial(_send, request, call)
+        if place and place.suspects:
+            send = partial(place.watch, prompt, send)
         overrule = None
         if place and place.summariser and execution and self._guard.on_limit != "warn":
             overrule = partial(self._summarise_or_trim, place.summariser, prompt, execution.task_id)

@@ -5,7 +5,8 @@ from langchain_core.messages import SystemMessage
 from langchain_governor._io import IO
 from langchain_governor._settings import reject_unknown
 from langchain_governor._upstream.hooks import CallModel, HookResponse, ModelHook, Request
-from langchain_governor._upstream.system_message import append_content, with_system_message
+from langchain_governor._upstream.requests import changed
+from langchain_governor._upstream.system_message import append_content
 from langchain_governor.engine.prompt_policy import PromptPolicy, PromptSource
 
 
@@ -38,4 +39,4 @@ class DynamicPromptMiddleware(ModelHook):
             message = append_content(base, addition)
             if isinstance(addition, str):
                 self._latest = (base, addition, message)
-        return await call(with_system_message(request, message))
+        return await call(changed(request, "system_message", message))

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
@@ -73,10 +74,7 @@ class ModelRoutingMiddleware(ModelHook):
             if type(choice) is not str:
                 choice = await io.resolve(choice)
         route, reason = self._route(choice, request.model)
-
-        def send(model: BaseChatModel) -> Awaitable[Response]:
-            return call(_addressed(request, model))
-
+        send = partial(_send, request, call)
         if route.links is None:
             return await send_to(route, reason, send, io)
         ask = Ask(request.messages, request.system_message, request.tools, may_shrink=True)
@@ -99,20 +97,22 @@ def _check_selector(selector: Selector) -> None:
         ) from None
 
 
-def _addressed(request: Request, model: BaseChatModel) -> Request:
-    dialect = dialect_of(model)
-    system = request.system_message and portable_message(request.system_message, dialect)
+def _send(request: Request, call: CallModel, model: BaseChatModel) -> Awaitable[Response]:
+    """Pass the request on to a model, as that model can read it."""
+    dialect, system, settings = dialect_of(model), request.system_message, request.model_settings
     messages = portable_history(request.messages, dialect)
     tools = portable_tools(request.tools, dialect)
-    settings = portable_settings(request.model_settings, model, dialect)
+    if system and type(system.content) is not str:
+        system = portable_message(system, dialect)
+    settings = portable_settings(settings, model, dialect)
     if (
-        model is request.model
-        and system is request.system_message
-        and messages is request.messages
-        and tools is request.tools
-        and settings is request.model_settings
+        model is not request.model
+        or system is not request.system_message
+        or messages is not request.messages
+        or tools is not request.tools
+        or settings is not request.model_settings
     ):
-        return request
-    return request.override(
-        model=model, system_message=system, messages=messages, tools=tools, model_settings=settings
-    )
+        request = request.override(
+            model=model, system_message=system, messages=messages, tools=tools, model_settings=settings
+        )
+    return call(request)
