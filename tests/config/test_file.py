@@ -213,11 +213,11 @@ def test_a_sqlite_store_that_is_no_file_is_refused(write, name):
         load_config(write(f'store = "sqlite:///{name}"\n' + A))
 
 
-@pytest.mark.parametrize(("name", "warned"), [("a", True), ("openai:gpt-5.4-mini", False), ("ocr", False)])
-def test_a_limit_on_a_profiles_key_is_pointed_out(write, caplog, name, warned):
-    load_config(write(A + f'[[budgets]]\nusd = 5\nwhere = {{ model = "{name}" }}'))
-    assert ("budgets[0].where.model" in caplog.text) is warned
-    assert ("Write its model, 'openai:gpt-5.4-mini'" in caplog.text) is warned
+@pytest.mark.parametrize("table", ["[[budgets]]\nusd = 5", "[[overrides]]\nprofiles.a.temperature = 0"])
+def test_a_purpose_outside_the_list_is_refused(write, table):
+    text = f'layers = ["purpose"]\n{A}[purposes]\nanswer = "a"\n{table}\nwhere.purpose = "research"'
+    with pytest.raises(ConfigurationError, match=r"\[0\].where.purpose: 'research' is not a purpose"):
+        load_config(write(text))
 
 
 @pytest.mark.parametrize(

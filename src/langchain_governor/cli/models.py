@@ -26,9 +26,12 @@ def check(
 
     It also lists the models with no price, window, key or installed package.
     """
-    from langchain_governor.config.load import load_config
+    from langchain_governor.config.load import load_config, naming
+    from langchain_governor.limits.limit import compile_limits
 
     config = load_config(file)
+    with naming(file):
+        config.check_limits(compile_limits(config.limits), config.labels)
     # LangChain loads only for a valid file.
     from langchain_governor.engine.config_check import Gap, find_gaps
 

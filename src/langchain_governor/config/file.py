@@ -2,17 +2,16 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, Field, field_validator, model_validator
 
 from langchain_governor.config.plan import NOT_OVERRIDABLE, ModelPlan, Name
-from langchain_governor.errors import ConfigurationError, suggest
+from langchain_governor.errors import ConfigurationError
 from langchain_governor.limits.budget import Budget
-from langchain_governor.limits.label_values import bare_model
-from langchain_governor.limits.limit import Limit
 from langchain_governor.limits.rate import RateLimit
+from langchain_governor.models.ids import with_whole_names
 from langchain_governor.models.price import Price
 from langchain_governor.models.price_book import PriceBook
 
@@ -82,35 +81,16 @@ class ConfigFile(ModelPlan):
     @classmethod
     def _check_prices(cls, prices: Mapping[str, Price]) -> Mapping[str, Price]:
         PriceBook(prices)
-        return prices
+        return with_whole_names(prices)
 
     @model_validator(mode="after")
     def _check_recorder(self) -> Self:
         if self.store and self.store_env:
             raise ValueError("store and store_env are both set. Keep one.")
-        for place, limit in self._placed_limits():
-            purpose = limit.where.get("purpose")
-            if self.purposes and purpose is not None and purpose not in self.purposes:
-                raise ValueError(
-                    f"{place}.where.purpose: {purpose!r} is not a purpose, so this limit "
-                    f"would never apply. {suggest(purpose, self.purposes)}"
-                )
-        return self
-
-    def _placed_limits(self) -> Iterator[tuple[str, Limit]]:
         for section, limits in (("budgets", self.budgets), ("rate_limits", self.rate_limits)):
             for number, limit in enumerate(limits):
-                yield f"{section}[{number}]", limit
-
-    def doubts(self) -> Iterator[str]:
-        """Yield what is valid, since a priced tool may share a profile's name, but likely a mistake."""
-        for place, limit in self._placed_limits():
-            profile = self.profiles.get(name := limit.where.get("model", ""))
-            if profile and bare_model(profile.model) != name:
-                yield (
-                    f"{place}.where.model: {name!r} is a profile's key, so this limit does not apply to "
-                    f"that profile's calls. Write its model, {profile.model!r}."
-                )
+                self._check_purpose(f"{section}[{number}]", limit.where)
+        return self
 
 
 def json_schema() -> dict[str, Any]:

@@ -2,11 +2,12 @@
 
 import hashlib
 import json
-import logging
 import os
 import re
 import tomllib
 import unicodedata
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -41,8 +42,6 @@ def load_config(path: str | os.PathLike[str]) -> ConfigFile:
     except RecursionError:
         raise ConfigurationError(f"{file}: its arrays or tables are nested too deeply.") from None
     config = ConfigFile.read(data, file)
-    for doubt in config.doubts():
-        logging.getLogger(__name__).warning("%s: %s", file, doubt)
     if config.store and config.store.startswith(_SQLITE):
         name = config.store.removeprefix(_SQLITE)
         if name in ("", ":memory:"):
@@ -50,6 +49,15 @@ def load_config(path: str | os.PathLike[str]) -> ConfigFile:
         database = file.absolute().parent / os.path.expanduser(name)
         return config.model_copy(update={"store": f"{_SQLITE}{database}"})
     return config
+
+
+@contextmanager
+def naming(file: Path) -> Iterator[None]:
+    """Put the file's name before a `ConfigurationError` that the block raises."""
+    try:
+        yield
+    except ConfigurationError as error:
+        raise ConfigurationError(f"{file}: {error}") from None
 
 
 def _parse(file: Path) -> dict[str, Any]:

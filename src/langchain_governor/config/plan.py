@@ -1,6 +1,6 @@
 """Which models there are, what each is for, and how tenants differ."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import date
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
@@ -13,8 +13,10 @@ from langchain_governor.config.overrides import Layered, Override, OverrideIndex
 from langchain_governor.config.problems import word
 from langchain_governor.errors import ConfigurationError, suggest
 from langchain_governor.limits.label_values import BUILT_IN
+from langchain_governor.limits.rule import Rule
 from langchain_governor.models.cooldown import Cooldown
 from langchain_governor.models.profile import ChatModelProfile
+from langchain_governor.usage.label_check import check_limit_labels, meant_for
 
 Name = Annotated[str, Field(min_length=1)]
 
@@ -77,6 +79,28 @@ class ModelPlan(Settings):
             for key in override.profiles:
                 yield f"overrides[{number}].profiles.{key}", self.layered(key, override.where).profile
 
+    def check_limits(self, rules: Sequence[Rule], labels: Collection[str]) -> None:
+        """Raise for a limit that looks meant for this plan's calls, and would never apply to them.
+
+        Args:
+            rules: The recorder's limits. It may serve other code too, with other purposes and models.
+            labels: The labels that the recorder was told of.
+        """
+        check_limit_labels(rules, [*labels, *self.layers])
+        by_name = {name: one for key, one in self.profiles.items() for name in (key, one.id) if name}
+        for rule in rules:
+            purpose, model = rule.where.get("purpose", ""), rule.where.get("model", "")
+            if meant := meant_for(purpose, self.purposes):
+                raise ConfigurationError(
+                    f"The limit {rule.name!r} would never apply: {purpose!r} is not a purpose. "
+                    f"{suggest(meant, self.purposes)}"
+                )
+            if model in by_name and all(model not in (p.name, p.model) for _, p in self.every_profile()):
+                raise ConfigurationError(
+                    f"The limit {rule.name!r} would never apply: where.model names the profile {model!r}. "
+                    f"Write its model, {by_name[model].model!r}. For a priced tool, rename the profile."
+                )
+
     @field_validator("version", mode="before")
     @classmethod
     def _read_version(cls, version: object) -> object:
@@ -102,6 +126,14 @@ class ModelPlan(Settings):
     def _check_key(self, place: str, key: str) -> None:
         if key not in self.profiles:
             raise ValueError(f"{place}: no profile has the key {key!r}. {suggest(key, self.profiles)}")
+
+    def _check_purpose(self, place: str, where: Mapping[str, str]) -> None:
+        purpose = where.get("purpose")
+        if self.purposes and purpose is not None and purpose not in self.purposes:
+            raise ValueError(
+                f"{place}.where.purpose: {purpose!r} is not a purpose, so this would never apply. "
+                f"{suggest(purpose, self.purposes)}"
+            )
 
     def _check_names(self) -> None:
         for layer in self.layers:
@@ -141,6 +173,7 @@ class ModelPlan(Settings):
                 raise ValueError(
                     f"{place}.where.{label}: not one of the layers. {suggest(label, self.layers)}"
                 )
+        self._check_purpose(place, override.where)
         for key, fields in override.profiles.items():
             self._check_key(f"{place}.profiles.{key}", key)
             locked = self.profiles[key].locked

@@ -2,8 +2,10 @@
 
 import copy
 import inspect
+import time
 import uuid
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, Self
 
 from langchain_core.language_models import BaseChatModel, LangSmithParams, LanguageModelInput
@@ -20,7 +22,8 @@ from langchain_governor._upstream.usage_counts import from_metadata, from_raw
 from langchain_governor.errors import ConfigurationError
 from langchain_governor.functions.forms import json_object
 from langchain_governor.functions.values import as_text, describe
-from langchain_governor.models.ids import COMPATIBLE, parse_model
+from langchain_governor.models import catalog
+from langchain_governor.models.ids import COMPATIBLE, PROVIDERS, parse_model
 from langchain_governor.models.target import Target
 from langchain_governor.models.tokens import TokenUsage
 
@@ -107,6 +110,15 @@ def _takes_three_by_position(signature: inspect.Signature) -> bool:
     return True
 
 
+def _target(name: str) -> Target:
+    """Take a name whole, unless it begins with a provider that we or the catalog know. Any name will do."""
+    with suppress(ConfigurationError):
+        target = parse_model(name)
+        if target.provider in PROVIDERS or catalog.tariff(target.provider, target.name, None, time.time()):
+            return target
+    return Target(COMPATIBLE, name)
+
+
 class CallModel(BaseChatModel):
     """Sends each request to `fn(content, model, response_format)`.
 
@@ -140,16 +152,12 @@ class CallModel(BaseChatModel):
             raise ConfigurationError(
                 f"call must be a function fn(content, model, response_format): {error}."
             ) from None
-        try:
-            target = parse_model(name)
-        except ConfigurationError:  # The name is the user's own, so any will do.
-            target = Target(COMPATIBLE, name)
         cap = signature.parameters.get("max_tokens")
         return cls(
             function=function,
             by_position=by_position,
             given_name=name,
-            target=target,
+            target=_target(name),
             max_tokens=cap.default if cap and type(cap.default) is int else None,
             metadata=with_binding(None, ModelBinding(uuid=uuid.uuid4(), accepts_cap=cap is not None)),
             cache=False,  # LangChain's cache could not tell two functions apart.

@@ -22,8 +22,8 @@ from langchain_governor.functions.forms import Form
 from langchain_governor.functions.host import check_cancelled
 from langchain_governor.functions.values import describe
 from langchain_governor.registry.dispatch import Dispatch, addressed
-from langchain_governor.registry.llm import LLM, checked_recorder
-from langchain_governor.usage.recorder import UsageRecorder
+from langchain_governor.registry.llm import LLM
+from langchain_governor.usage.recorder import UsageRecorder, checked_recorder
 
 if TYPE_CHECKING:
     from langchain_governor.functions.loop import Loop

@@ -4,7 +4,7 @@ from enum import Enum
 from uuid import UUID
 
 from langchain_governor.errors import ConfigurationError
-from langchain_governor.models.ids import PROVIDERS, own_spelling
+from langchain_governor.models.ids import known_model
 
 BUILT_IN = frozenset({"run", "thread", "agent", "node", "model"})
 MAX_LABEL_LENGTH = 256
@@ -45,8 +45,6 @@ def _too_long(key: str) -> ConfigurationError:
 
 def bare_model(model: str) -> str:
     """Return a model id as the `model` label has it: without its provider, and spelt as it is sent."""
-    for separator in ":/":
-        provider, _, name = model.partition(separator)
-        if name and provider.lower() in PROVIDERS:
-            return own_spelling(provider.lower(), name)
-    return own_spelling("anthropic", model)
+    target = known_model(model)
+    # A chat model class may report a provider of its own.
+    return target.name if target else model.partition(":")[2] or model

@@ -2,10 +2,14 @@
 
 import difflib
 import re
+from collections.abc import Mapping
 from functools import lru_cache
+from typing import TypeVar
 
 from langchain_governor.errors import ConfigurationError, suggest
 from langchain_governor.models.target import Target
+
+T = TypeVar("T")
 
 COMPATIBLE = "openai-compatible"
 CODEX = "openai-codex"
@@ -38,6 +42,13 @@ _FAMILIES = {
     "google": re.compile(r"gemini-[\w.-]+", re.IGNORECASE),
     "xai": re.compile(r"grok-[\w.-]+", re.IGNORECASE),
 }
+# Names with a colon in them that only one provider uses. They are sent as typed.
+_COLON_FAMILIES = {
+    "openai": re.compile(r"ft:(gpt-|o\d|davinci|babbage).+"),
+    "bedrock": re.compile(r"([a-z-]+\.)+[a-z][\w.-]*-v?\d+:\d+(:\w+)?|arn:aws[\w-]*:bedrock:.+"),
+}
+# Ollama's `name:tag`, as far as it can be told from `provider:name`. `mistral` is a model there.
+_TAGGED = re.compile(r"[\w./-]+:(latest|instruct|text|v\d[\w.-]*|[\d.x]+[bm](-[\w.-]+)?)", re.IGNORECASE)
 
 
 @lru_cache(maxsize=256)
@@ -59,27 +70,59 @@ def own_spelling(provider: str, name: str) -> str:
     return re.sub(r"^(gpt|gemini)-(\d)-(\d)(?=-|$)", r"\1-\2.\3", name.lower())
 
 
+def _split(text: str) -> tuple[str, str]:
+    first, *rest = re.split("[:/]", text, maxsplit=1)
+    return canonical_provider(first), "".join(rest).strip()
+
+
+def known_model(text: str) -> Target | None:
+    """Read an id that begins with one of `PROVIDERS`, or a bare name that only one of them uses."""
+    text = text.strip()
+    provider, name = _split(text)
+    if name and provider in PROVIDERS and not (text.startswith("mistral:") and _TAGGED.fullmatch(text)):
+        return Target(provider, own_spelling(provider, name))
+    for provider, family in (*_FAMILIES.items(), *_COLON_FAMILIES.items()):
+        if family.fullmatch(text):
+            return Target(provider, own_spelling(provider, text))
+    return None
+
+
 def parse_model(text: str) -> Target:
     """Read `provider:name` or `provider/name`, or a bare name that only one provider uses.
 
-    A provider outside `PROVIDERS` is kept, since any chat model class can report a name of its own.
+    A provider outside `PROVIDERS` is kept, since any chat model class can report a name of its own. A name
+    with a tag, such as `qwen2.5:7b`, is taken whole, as that of a model on the user's own server.
 
     Raises:
         ConfigurationError: There is no provider or no name, or the provider looks misspelt.
     """
-    parts = [part.strip() for part in re.split("[:/]", text, maxsplit=1)] if isinstance(text, str) else []
-    if len(parts) == 1:
-        parts[:0] = [provider for provider, family in _FAMILIES.items() if family.fullmatch(parts[0])]
-    if len(parts) != 2 or not all(parts):
+    typed = text.strip() if isinstance(text, str) else ""
+    if target := known_model(typed):
+        return target
+    if _TAGGED.fullmatch(typed):
+        return Target(COMPATIBLE, typed)
+    provider, name = _split(typed)
+    if not (provider and name):
         raise ConfigurationError(
             f"{text!r} is not a model id. Write provider:name, such as 'openai:gpt-5.4-mini'."
         )
-    provider = canonical_provider(parts[0])
-    if provider not in PROVIDERS and difflib.get_close_matches(provider, _ALIASES, cutoff=0.8):
-        raise unknown_provider(provider)
-    return Target(provider, own_spelling(provider, parts[1]))
+    if difflib.get_close_matches(provider, _ALIASES, cutoff=0.8):
+        raise unknown_provider(typed)
+    return Target(provider, name)
 
 
-def unknown_provider(provider: str) -> ConfigurationError:
-    """Return the error for a provider that no model can be built for."""
-    return ConfigurationError(f"Unknown provider {provider!r}. {suggest(provider, PROVIDERS)}")
+def unknown_provider(text: str) -> ConfigurationError:
+    """Return the error for an id that begins with no provider that a model can be built for."""
+    text = text.strip()
+    provider = re.split("[:/]", text)[0].strip().lower()
+    return ConfigurationError(
+        f"Unknown provider {provider!r}. {suggest(provider, PROVIDERS)} If {text!r} is "
+        f"the model's whole name, put its provider first, as in {f'ollama:{text}'!r}."
+    )
+
+
+def with_whole_names(by_id: Mapping[str, T]) -> dict[str, T]:
+    """Add, for each id with no known provider, the ids that it has as a whole name on one's own server."""
+    whole = [text for text in by_id if isinstance(text, str) and not known_model(text)]
+    added = {f"{server}:{text}": by_id[text] for text in whole for server in (COMPATIBLE, "ollama")}
+    return {**by_id, **{text: value for text, value in added.items() if text not in by_id}}

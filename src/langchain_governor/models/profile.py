@@ -9,7 +9,7 @@ from pydantic import Field, JsonValue, WithJsonSchema, field_serializer, field_v
 
 from langchain_governor._settings import Settings
 from langchain_governor.errors import suggest
-from langchain_governor.models.ids import CODEX, COMPATIBLE, PROVIDERS, parse_model, unknown_provider
+from langchain_governor.models.ids import CODEX, COMPATIBLE, known_model, parse_model, unknown_provider
 
 Reasoning = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
@@ -98,8 +98,8 @@ class ChatModelProfile(Settings):
     @classmethod
     def _spell_model(cls, text: str) -> str:
         target = parse_model(text)
-        if target.provider not in PROVIDERS:
-            raise unknown_provider(target.provider)
+        if known_model(text) is None:
+            raise unknown_provider(text)
         return str(target)
 
     @field_validator("base_url")

@@ -29,7 +29,7 @@ from langchain_governor.registry.dispatch import Dispatch
 from langchain_governor.registry.identity import Identity, binding_for, both
 from langchain_governor.registry.lazy import LazyModel
 from langchain_governor.registry.structured import Method, Structured, StructuredOrError, StructuredResult
-from langchain_governor.usage.recorder import UsageRecorder
+from langchain_governor.usage.recorder import UsageRecorder, checked_recorder
 from langchain_governor.usage.resident import Resident
 
 T = TypeVar("T")
@@ -345,10 +345,3 @@ class LLM(Runnable[LanguageModelInput, AIMessage], Routable, Resident):
 def _configured(step: Runnable[Any, T], config: RunnableConfig | None) -> Runnable[Any, T]:
     """Keep the labels of `llm.with_config(...)`, which hands its config only to a method that asks for it."""
     return step.with_config(config) if config else step
-
-
-def checked_recorder(recorder: UsageRecorder | None) -> UsageRecorder:
-    """Return the recorder, or a new one in memory."""
-    if recorder is not None and not isinstance(recorder, UsageRecorder):
-        raise ConfigurationError(f"recorder must be a UsageRecorder, not {type(recorder).__name__}.")
-    return UsageRecorder() if recorder is None else recorder

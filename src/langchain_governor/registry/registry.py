@@ -21,9 +21,8 @@ from langchain_governor.models.suite import ModelSuite
 from langchain_governor.models.summary import UsageSummary
 from langchain_governor.registry.credentials import Credentials, KeyFunction
 from langchain_governor.registry.generation import Generation, RegistryLLM
-from langchain_governor.registry.llm import checked_recorder
 from langchain_governor.registry.source import FileSource
-from langchain_governor.usage.recorder import UsageRecorder
+from langchain_governor.usage.recorder import UsageRecorder, checked_recorder
 from langchain_governor.usage.resident import Resident
 
 if TYPE_CHECKING:
@@ -54,6 +53,7 @@ class LLMRegistry(RouteTable, Mapping[str, RegistryLLM], Resident):
             )
         credentials.check_keys(plan.profiles)
         self.recorder = recorder = checked_recorder(recorder)
+        plan.check_limits(recorder.ledger.books.store.rules, recorder.named_labels)
         self._credentials = credentials
         self._source = source
         self._reloading = threading.Lock()

@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from langchain_governor.config.file import ConfigFile
-from langchain_governor.config.load import load_config
+from langchain_governor.config.load import load_config, naming
 from langchain_governor.errors import ConfigurationError
 from langchain_governor.limits.budget import Budget
-from langchain_governor.limits.limit import Limit
+from langchain_governor.limits.limit import Limit, compile_limits
 from langchain_governor.limits.rate import RateLimit
 from langchain_governor.models.ids import parse_model
 from langchain_governor.models.price import Price
 from langchain_governor.registry.credentials import Credentials
-from langchain_governor.usage.recorder import UsageRecorder
+from langchain_governor.usage.recorder import UsageRecorder, configure
 
 
 class FileSource:
@@ -45,28 +45,30 @@ class FileSource:
     def read(self) -> ConfigFile:
         """Read and check the file."""
         config = load_config(self._path)
-        with self._naming_the_file():
+        with naming(self._path):
             if self._models and not config.profiles:
                 raise ConfigurationError(
                     "profiles: is missing. Was the file read while it was being written?"
                 )
             self._credentials.check_keys(config.profiles)
+            rules = compile_limits((*config.limits, *self._limits))
+            config.check_limits(rules, [*config.labels, *map(str, self._labels)])
         return config
 
     def open_recorder(self, config: ConfigFile) -> UsageRecorder:
         """Return the recorder that the file describes."""
         self._store = config.store, config.store_env
-        with self._naming_the_file(), self._settings(config) as settings:
+        with naming(self._path), self._settings(config) as settings:
             return UsageRecorder(config.store_url(), **settings)
 
     def reconfigure(self, recorder: UsageRecorder, config: ConfigFile) -> None:
         """Give the recorder the file's limits, prices and labels, all or none."""
-        with self._naming_the_file(), self._settings(config) as settings:
+        with naming(self._path), self._settings(config) as settings:
             if (config.store, config.store_env) != self._store:
                 raise ConfigurationError(
                     "store: a reload cannot change it, as spend would be left behind. Restart."
                 )
-            recorder.ledger.configure(**settings)
+            configure(recorder, **settings)
 
     @contextmanager
     def _settings(self, config: ConfigFile) -> Iterator[dict[str, Any]]:
@@ -82,10 +84,3 @@ class FileSource:
             "labels": {**dict.fromkeys((*config.labels, *config.layers)), **self._labels},
         }
         self._prices, self._models = prices, models | (retired & prices.keys())
-
-    @contextmanager
-    def _naming_the_file(self) -> Iterator[None]:
-        try:
-            yield
-        except ConfigurationError as error:
-            raise ConfigurationError(f"{self._path}: {error}") from None

@@ -1,6 +1,5 @@
 """The read side of the ledger."""
 
-import difflib
 import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -12,6 +11,7 @@ from langchain_governor.models.summary import UsageSummary
 from langchain_governor.stores.event_source import FIELD_LABELS, STANDARD_LABELS, EventSource, Path, Selection
 from langchain_governor.usage.breakdown import Breakdown
 from langchain_governor.usage.filters import PERIODS, When, grouping, parse_time, select
+from langchain_governor.usage.label_check import meant_for
 from langchain_governor.usage.records import Records
 from langchain_governor.usage.tree import RunTree, grow
 
@@ -25,12 +25,6 @@ ALWAYS_KNOWN = frozenset((*STANDARD_LABELS, *FIELD_LABELS, *PERIODS))
 
 class IncompleteUsageWarning(UserWarning):
     """A query reached past the events that the memory store has kept."""
-
-
-def is_near_miss(name: str, known: Collection[str], cutoff: float) -> bool:
-    """Say whether a name is not a known label, but looks meant for one, as `usr` and `user_id` do."""
-    stem = name.lower().removesuffix("_id")
-    return name not in known and bool(difflib.get_close_matches(stem, known, cutoff=cutoff))
 
 
 async def _off_loop(read: Callable[[], T]) -> T:
@@ -63,11 +57,10 @@ class UsageReader:
         return ()
 
     def _check_labels(self, source: EventSource, names: Collection[str]) -> None:
-        # Any name may be a label that has not been used yet, so only a near miss is taken for a mistake.
         known = ALWAYS_KNOWN.union(self._declared_labels(), ("since", "until"))
         for name in names:
-            if is_near_miss(name, known, cutoff=0.8) and not source.has_label(name):
-                raise UnknownKeyError(f"No event has the label {name!r}. {suggest(name.lower(), known)}")
+            if (meant := meant_for(name, known)) and not source.has_label(name):
+                raise UnknownKeyError(f"No event has the label {name!r}. {suggest(meant, known)}")
 
     def _open(
         self, filters: Mapping[str, object], by: Sequence[str] = (), *, totals_only: bool = False

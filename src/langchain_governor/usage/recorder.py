@@ -1,7 +1,7 @@
 """The object that users hold: one ledger, its limits and its reports."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from datetime import timedelta
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any, Self
@@ -10,12 +10,15 @@ from langchain_governor._io import ASYNC, BLOCKING, IO, drive
 from langchain_governor._settings import reject_unknown
 from langchain_governor.errors import ConfigurationError, UnknownKeyError, suggest
 from langchain_governor.limits.budget import Budget
-from langchain_governor.limits.label_values import BUILT_IN, bare_model, label_text
+from langchain_governor.limits.label_values import BUILT_IN, label_text
+from langchain_governor.limits.limit import compile_limits
 from langchain_governor.limits.rate import RateLimit
 from langchain_governor.limits.verdict import LimitStatus
+from langchain_governor.models.ids import known_model, with_whole_names
 from langchain_governor.stores.event_source import EventSource
+from langchain_governor.usage.label_check import check_limit_labels, meant_for
 from langchain_governor.usage.ledger import Labels, Ledger
-from langchain_governor.usage.reader import UsageReader, is_near_miss
+from langchain_governor.usage.reader import UsageReader
 from langchain_governor.usage.resident import Resident
 
 if TYPE_CHECKING:
@@ -51,7 +54,8 @@ class UsageRecorder(UsageReader, Resident):
         if isinstance(seconds, bool) or not isinstance(seconds, int | float) or not 0 < seconds < math.inf:
             raise ConfigurationError(f"lease must be a number of seconds above zero, not {lease!r}.")
         self.ledger = Ledger(store, seconds)
-        self.ledger.configure(limits=limits, prices=prices, labels=labels)
+        self.named_labels: Collection[str] = ()
+        configure(self, limits, prices, labels)
 
     def __repr__(self) -> str:
         store = self.ledger.books.store
@@ -136,11 +140,11 @@ class UsageRecorder(UsageReader, Resident):
         known = self.ledger.label_keys | BUILT_IN
         for key in labels:
             # An amount function may read any cost label, so only a near miss is taken for a mistake.
-            if is_near_miss(key, known, cutoff=0.75):
-                raise UnknownKeyError(f"This recorder has no label {key!r}. {suggest(key, known)}")
+            if meant := meant_for(key, known, cutoff=0.75):
+                raise UnknownKeyError(f"This recorder has no label {key!r}. {suggest(meant, known)}")
         texts = {key: label_text(key, value) for key, value in labels.items() if value is not None}
-        if ":" in texts.get("model", ""):
-            texts["model"] = bare_model(texts["model"])
+        if ":" in texts.get("model", "") and (target := known_model(texts["model"])):
+            texts["model"] = target.name
         return texts
 
     def _source(self) -> EventSource:
@@ -153,3 +157,23 @@ class UsageRecorder(UsageReader, Resident):
     def _statuses(self) -> list[LimitStatus]:
         self.ledger.books.catch_up()
         return self.ledger.books.store.statuses()
+
+
+def configure(
+    recorder: UsageRecorder, limits: Iterable[object], prices: Mapping[str, Any] | None, labels: Labels
+) -> None:
+    """Replace a recorder's limits, prices and labels: all, or if one is wrong, none."""
+    limits = list(limits) if isinstance(limits, Iterator) else limits
+    labels = [labels] if isinstance(labels, str) else list(labels) if isinstance(labels, Iterator) else labels
+    named = set(map(str, labels)) if isinstance(labels, Iterable) else set()
+    check_limit_labels(compile_limits(limits), named)
+    prices = with_whole_names(prices) if isinstance(prices, Mapping) else prices
+    recorder.ledger.configure(limits=limits, prices=prices, labels=labels)
+    recorder.named_labels = named
+
+
+def checked_recorder(recorder: UsageRecorder | None) -> UsageRecorder:
+    """Return the recorder, or a new one in memory."""
+    if recorder is not None and not isinstance(recorder, UsageRecorder):
+        raise ConfigurationError(f"recorder must be a UsageRecorder, not {type(recorder).__name__}.")
+    return UsageRecorder() if recorder is None else recorder
