@@ -242,3 +242,29 @@ def test_a_tight_budget_does_not_stream_a_class_which_would_be_quoted_in_a_warni
     for step in (llm.structured(Patch), llm.runnable.with_structured_output(Patch)):
         assert mode.invoke(step, "Fix it").lines == 3
     assert [request.stream for request in provider.requests] == [False, False]
+
+
+@pytest.mark.parametrize("api", ["openai", "responses", "xai"])
+@pytest.mark.parametrize("streaming", [{}, {"streaming": True}])
+def test_a_streamed_graph_or_model_puts_no_reply_in_a_warning(mode, provider, recwarn, api, streaming):
+    provider.script(answer(lines=3, code="SECRET"))
+    llm = LLM.from_model(provider.model(api, **streaming), UsageRecorder(prices=TARIFF))
+    steps = [
+        llm.structured(Patch, method="json_schema"),
+        llm.with_structured_output(Patch, method="json_schema", include_raw=True),
+        llm.bind(response_format=Patch),
+    ]
+    for step in steps:
+        graph = StateGraph(str).add_node("step", step | str).add_edge(START, "step").compile()
+        *_, (_, result) = mode.stream(graph, "Fix it", stream_mode=["messages", "values"])
+        assert "SECRET" in result
+
+    assert [warning for warning in recwarn if "SECRET" in str(warning.message)] == []
+    assert [request.stream for request in provider.requests] == [api == "responses"] * 3
+    assert llm.usage.cost_usd == provider.bill
+
+
+def test_upstream_still_quotes_a_streamed_reply_in_a_warning(provider):
+    provider.script(answer(lines=3, code="SECRET"))
+    with pytest.warns(UserWarning, match="SECRET"):
+        list(provider.model().stream("Fix it", response_format=Patch))

@@ -9,6 +9,7 @@ from langchain_core.outputs import ChatGeneration, LLMResult
 from langchain_core.runnables import Runnable, RunnableBinding, RunnableSequence
 from pydantic import ValidationError
 
+from langchain_governor._upstream.targets import target_of
 from langchain_governor._upstream.usage import read_result
 
 
@@ -36,6 +37,20 @@ def take_apart(chain: Any, model: BaseChatModel) -> Parts:
     if isinstance(call, RunnableBinding) and call.bound is model:
         return Parts(dict(call.kwargs), parser)
     return Parts(None, chain)
+
+
+def unquoted(model: BaseChatModel, settings: dict[str, Any]) -> dict[str, Any]:
+    """Return a call's keywords, with streaming off where a stream would put the reply in a warning.
+
+    On Chat Completions with a class as the format, `langchain-openai` dumps the SDK's parsed chunk, and
+    pydantic warns of the object in it by quoting it.
+    """
+    quotes = (
+        isinstance(settings.get("response_format"), type)
+        and any(cls.__name__ == "BaseChatOpenAI" for cls in type(model).__mro__)
+        and not (getattr(model, "use_responses_api", None) or target_of(model, settings).responses_api)
+    )
+    return settings | {"stream": False} if quotes else settings
 
 
 def was_cut_short(reply: AIMessage) -> bool:

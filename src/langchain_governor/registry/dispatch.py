@@ -11,6 +11,7 @@ from langchain_core.runnables import Runnable, RunnableBinding, RunnableConfig
 from langchain_governor._io import ASYNC, BLOCKING, IO, drive
 from langchain_governor._upstream.failures import shows_something
 from langchain_governor._upstream.portability import dialect_of, portable_settings, portable_tools
+from langchain_governor._upstream.structured import unquoted
 from langchain_governor.engine.call import agoverned_stream, governed_call, governed_stream
 from langchain_governor.engine.failover import Failover, Send, send_to
 from langchain_governor.engine.failover_checks import Ask
@@ -58,6 +59,7 @@ class Dispatch:
         async def send(lowered: dict[str, Any]) -> AIMessage:
             return await self.run(model, messages, io, **lowered)
 
+        settings = unquoted(model, settings)
         return await governed_call(self._ledger, model, messages, settings, send, io, self._config)
 
     async def run(self, runnable: Runnable[Any, T], given: Any, io: IO, /, **settings: Any) -> T:
