@@ -1,25 +1,49 @@
 """The base of every settings class, and the check of a constructor's keywords."""
 
 import inspect
-from collections.abc import Callable, Collection, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, ClassVar, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from langchain_governor.errors import ConfigurationError, suggest
 
 
-def describe(error: ValidationError, known: Collection[str]) -> str:
+def _keys_at(kind: Any, place: Sequence[int | str]) -> Iterator[str]:
+    """Yield the field names of the model that lies at a place inside a type."""
+    fields = getattr(kind, "model_fields", None)
+    if fields is None:
+        for inner in get_args(kind):
+            yield from _keys_at(inner, place)
+    elif not place:
+        yield from fields
+    elif place[0] in fields:
+        yield from _keys_at(fields[place[0]].annotation, place[1:])
+    else:  # An index or a key of the container that holds it.
+        yield from _keys_at(kind, place[1:])
+
+
+def describe(error: ValidationError, known: Collection[str], owner: type | None = None) -> str:
     """Word a validation error key by key, without the values, which may be secrets."""
     problems = []
     for problem in error.errors():
         key = ".".join(map(str, problem["loc"]))
         if problem["type"] == "extra_forbidden":
-            problems.append(f"unknown keyword {key!r}. {suggest(problem['loc'][-1], known)}")
+            keys = set(_keys_at(owner, problem["loc"][:-1])) or known
+            problems.append(f"unknown keyword {key!r}. {suggest(problem['loc'][-1], keys)}")
         else:
             text = problem["msg"].removeprefix("Value error, ")
             problems.append(f"{key}: {text}" if key else text)
     return "; ".join(problems)
+
+
+@contextmanager
+def _as_our_error(cls: type[BaseModel]) -> Iterator[None]:
+    try:
+        yield
+    except ValidationError as error:
+        raise ConfigurationError(f"{cls.__name__}: {describe(error, cls.model_fields, cls)}") from None
 
 
 class Settings(BaseModel):
@@ -32,14 +56,29 @@ class Settings(BaseModel):
     if not TYPE_CHECKING:  # Type checkers keep the signature that they derive from the fields.
 
         def __init__(self, /, **fields: Any) -> None:
-            try:
+            with _as_our_error(type(self)):
                 super().__init__(**fields)
-            except ValidationError as error:
-                cls = type(self)
-                raise ConfigurationError(f"{cls.__name__}: {describe(error, cls.model_fields)}") from None
 
-        # Nested and `model_validate` use stays with pydantic, which knows the full key path.
+        # Nested use, and a `TypeAdapter`, stay with pydantic, which knows the full key path.
         __init__.__pydantic_base_init__ = True
+
+        @classmethod
+        def model_validate(cls, *args: Any, **options: Any) -> Self:
+            """Read a dict, or raise `ConfigurationError`."""
+            with _as_our_error(cls):
+                return super().model_validate(*args, **options)
+
+        @classmethod
+        def model_validate_json(cls, *args: Any, **options: Any) -> Self:
+            """Read JSON, or raise `ConfigurationError`."""
+            with _as_our_error(cls):
+                return super().model_validate_json(*args, **options)
+
+        @classmethod
+        def model_validate_strings(cls, *args: Any, **options: Any) -> Self:
+            """Read a dict of strings, or raise `ConfigurationError`."""
+            with _as_our_error(cls):
+                return super().model_validate_strings(*args, **options)
 
 
 def reject_unknown(function: Callable[..., Any], unknown: Mapping[str, object]) -> None:

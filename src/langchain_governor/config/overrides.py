@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Annotated, Any, NamedTuple
 
-from pydantic import Field, WithJsonSchema, field_validator
+from pydantic import Field, TypeAdapter, WithJsonSchema, field_validator
 
 from langchain_governor._settings import Settings
 from langchain_governor.limits.label_values import label_text
@@ -88,7 +88,7 @@ def apply(base: ChatModelProfile, key: str, overrides: Iterable[Override]) -> La
             fields |= changes
             sources |= dict.fromkeys(changes, override.layer)
             overridden = True
-    return Layered(ChatModelProfile.model_validate(fields) if overridden else base, sources)
+    return Layered(TypeAdapter(ChatModelProfile).validate_python(fields) if overridden else base, sources)
 
 
 def _with_consequences(

@@ -6,7 +6,15 @@ from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import BaseModel, Field, ValidationError, WithJsonSchema, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    WithJsonSchema,
+    field_validator,
+    model_validator,
+)
 
 from langchain_governor._settings import Settings
 from langchain_governor.config.overrides import Layered, Override, OverrideIndex, apply
@@ -53,7 +61,7 @@ class ModelPlan(Settings):
     def read(cls, data: Mapping[str, Any], source: object) -> Self:
         """Validate the data, or raise an error that names the source, the key and the nearest spelling."""
         try:
-            return cls.model_validate(data)
+            return TypeAdapter(cls).validate_python(data)
         except ValidationError as error:
             problems = word(error, {"": cls, **cls.sections})
         raise ConfigurationError(f"{source}: {problems}")
