@@ -11,6 +11,7 @@ from langchain_governor.errors import ConfigurationError, UnknownKeyError
 from langchain_governor.functions.frames import Frame, current_frame
 from langchain_governor.functions.host import check_cancelled, question_folder
 from langchain_governor.functions.questions import Mailbox, check_timeout
+from langchain_governor.functions.threads import Carrier, rejoin
 from langchain_governor.functions.values import describe
 from langchain_governor.models.ids import parse_model
 
@@ -33,8 +34,10 @@ Choices = Iterable[Any] | Mapping[str, Any]
 Tools = Sequence["BaseTool | Callable[..., Any] | dict[str, Any]"]
 
 
-class Runtime:
+class Runtime(Carrier):
     """The model that agentic functions call. It holds no context, so any number of trees can share one.
+
+    A function receives an equal object that also leads back to its call. Hand that one to a plain thread.
 
     Args:
         model: One of the registry's runtimes, a LangChain chat model, or a model id. With `call`, the name
@@ -71,7 +74,7 @@ class Runtime:
         return f"Runtime({self.model!r})"
 
     def __deepcopy__(self, memo: object) -> Self:
-        return self  # It holds no context, and a copy must spend from the same budgets.
+        return self  # A copy must spend from the same budgets.
 
     @property
     def model(self) -> str:
@@ -135,7 +138,8 @@ class Runtime:
             ReplyError: The last reply was not in the form asked for. With `choices`, a `DecisionError`.
         """
         reject_unknown(Runtime.exec, unknown)
-        return drive(self._exchange(content, response_format, tools, choices, retries, BLOCKING))
+        with rejoin(self):
+            return drive(self._exchange(content, response_format, tools, choices, retries, BLOCKING))
 
     @overload
     async def aexec(
@@ -175,12 +179,14 @@ class Runtime:
     ) -> Any:
         """The async form of `exec`."""
         reject_unknown(Runtime.aexec, unknown)
-        return await self._exchange(content, response_format, tools, choices, retries, ASYNC)
+        with rejoin(self):
+            return await self._exchange(content, response_format, tools, choices, retries, ASYNC)
 
     def can_ask(self) -> bool:
         """Whether a question asked now has a session to go to."""
         try:
-            return question_folder() is not None
+            with rejoin(self):
+                return question_folder() is not None
         except UnknownKeyError:
             return False
 
@@ -191,12 +197,14 @@ class Runtime:
             AskTimeoutError: No answer came within `timeout` seconds.
         """
         reject_unknown(Runtime.ask, unknown)
-        return drive(self._ask(question, timeout, BLOCKING))
+        with rejoin(self):
+            return drive(self._ask(question, timeout, BLOCKING))
 
     async def aask(self, question: str, timeout: float = DEFAULT_ASK_SECONDS, **unknown: object) -> str:
         """The async form of `ask`."""
         reject_unknown(Runtime.aask, unknown)
-        return await self._ask(question, timeout, ASYNC)
+        with rejoin(self):
+            return await self._ask(question, timeout, ASYNC)
 
     async def _ask(self, question: str, timeout: float, io: IO) -> str:
         if not isinstance(question, str):
