@@ -13,7 +13,15 @@ from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
-from langchain_governor import Budget, BudgetExceededError, ToolPolicy
+from langchain_governor import (
+    AccountingMiddleware,
+    Budget,
+    BudgetExceededError,
+    ContextBudget,
+    ContextGuardMiddleware,
+    ToolPolicy,
+    UsageRecorder,
+)
 from tests.deep.kit import by_role, playing, registry_of, requests_by_role, role_of, sent
 from tests.policies.kit import GO, noting_tools, task, thread
 from tests.support.provider import Reply
@@ -204,3 +212,46 @@ def test_fifty_concurrent_runs_mix_neither_labels_nor_run_budgets(provider, mode
         == 50
     )
     assert registry.summary().cost_usd == provider.bill
+
+
+@pytest.mark.parametrize("own", [{}, {"model": "anthropic:claude-sonnet-4-6"}])
+@pytest.mark.parametrize("exit_behavior", ["error", "end"])
+def test_a_plain_subagents_cap_is_lowered_to_fit_a_budget(provider, mode, own, exit_behavior):
+    registry = registry_of(Budget(usd=0.10, per="run"), max_tokens=None)
+    main = playing(registry, "main", exit_behavior=exit_behavior)
+    agent = create_deep_agent(**main.to_deep_agent_kwargs([PLAIN | own]))
+    provider.script(Reply(tool_calls=[task("plain")]), Reply(fill=True))
+
+    if exit_behavior == "end":
+        assert mode.invoke(agent, GO)["stop_reason"] == "budget_exceeded"
+    else:
+        with pytest.raises(BudgetExceededError):
+            mode.invoke(agent, GO)
+
+    assert registry.summary(agent="plain").calls == requests_by_role(provider)["plain"] > 0
+    assert registry.summary().cost_usd == provider.bill <= Decimal("0.10")
+    assert "middleware" not in PLAIN
+
+
+def test_a_plain_subagent_keeps_its_own_accounting_and_gains_the_parents(provider, mode):
+    registry, audit = registry_of(Budget(usd=0.10), max_tokens=None), UsageRecorder()
+    plain = PLAIN | {"middleware": [ContextGuardMiddleware(), AccountingMiddleware(audit)]}
+    agent = create_deep_agent(**playing(registry, "main").to_deep_agent_kwargs([plain]))
+    provider.script(Reply(tool_calls=[task("plain")]), Reply(fill=True))
+    with pytest.raises(BudgetExceededError):
+        mode.invoke(agent, GO)
+    assert audit.summary().calls == requests_by_role(provider)["plain"] > 0
+    assert provider.bill <= Decimal("0.10")
+
+
+@pytest.mark.parametrize(("own", "guarded"), [({}, True), ({"model": "anthropic:claude-sonnet-4-6"}, False)])
+def test_a_plain_subagent_on_the_parents_model_has_the_parents_context_budget(provider, mode, own, guarded):
+    @tool
+    def fetch() -> str:
+        """Fetch a long page."""
+        return "word " * 15_000
+
+    main = playing(registry_of(), "main", tools=[fetch], context=ContextBudget(context_window=12_000))
+    provider.respond = by_role(main=[[task("plain")]], plain=[["fetch"]])
+    mode.invoke(create_deep_agent(**main.to_deep_agent_kwargs([PLAIN | own])), GO)
+    assert (max(request.text.count("word ") for request in provider.requests) < 12_000) is guarded

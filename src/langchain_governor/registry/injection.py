@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
+from functools import partial
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 from uuid import UUID, uuid4
 
 from langchain.agents.middleware import AgentMiddleware
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
     from langchain_governor.registry.registry import LLMRegistry
 
+T = TypeVar("T")
 Middleware = AgentMiddleware[Any, Any, Any]
 
 
@@ -84,9 +86,9 @@ class AgentInjection:
         self._registry = registry
         self._router = registry.model_router(selector, default=self.key)
         self._middleware = checked_middleware(middleware)
-        self._guard = ContextGuardMiddleware(
-            ContextBudget() if context is None else context, on_limit=on_limit
-        )
+        self._new_guard = partial(ContextGuardMiddleware, on_limit=on_limit)
+        self._context = ContextBudget() if context is None else context
+        self._guard = self._new_guard(self._context)
         self._accounting: dict[str, Any] = {
             "exit_behavior": exit_behavior,
             "max_grant": max_grant,
@@ -131,8 +133,7 @@ class AgentInjection:
         import_extra("deepagents", "deepagents")
         specs = _checked_subagents(subagents or ())
         rules = ToolRules(self.tools, exempt=HARNESS_TOOLS, heirs=heirs(specs))
-        if rules.restricts:
-            specs = [_told_of_denials(spec) for spec in specs]
+        specs = [self._governed(spec, rules) if takes_own_middleware(spec) else spec for spec in specs]
         kwargs = self._export(rules)
         return kwargs | {"subagents": specs} if specs else kwargs
 
@@ -189,6 +190,23 @@ class AgentInjection:
             )
         return kwargs
 
+    def _governed(self, spec: Mapping[str, Any], rules: ToolRules) -> Mapping[str, Any]:
+        """Give a subagent what it lacks of the middleware that a parent cannot apply from above."""
+        recorder, middleware = self._registry.recorder, checked_middleware(spec.get("middleware") or ())
+
+        def own(kind: type[T]) -> list[T]:
+            return [one for one in middleware if isinstance(one, kind)]
+
+        if rules.restricts and not own(ToolPolicyMiddleware):
+            # With an empty policy, it is not offered the tools that it could not run.
+            middleware.insert(0, ToolPolicyMiddleware(ToolPolicy()))
+        if not own(ContextGuardMiddleware):
+            # The parent's budget may be in tokens of the parent's model.
+            middleware.append(self._new_guard(ContextBudget() if "model" in spec else self._context))
+        if all(one.recorder is not recorder for one in own(AccountingMiddleware)):
+            middleware.append(AccountingMiddleware(recorder, name="ParentAccounting"))
+        return {**spec, "middleware": middleware}
+
     def _handed_tools(self) -> list[Tool]:
         """Return the tools to give the harness, which hands them on to subagents that have no policy.
 
@@ -202,14 +220,6 @@ class _StateSchema(Middleware):
 
     def __init__(self, schema: Any) -> None:
         self.state_schema = schema
-
-
-def _told_of_denials(spec: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Give a subagent an empty policy, so that it is not offered the tools that it could not run."""
-    middleware = spec.get("middleware", ())
-    if not takes_own_middleware(spec) or any(isinstance(one, ToolPolicyMiddleware) for one in middleware):
-        return spec
-    return {**spec, "middleware": [ToolPolicyMiddleware(ToolPolicy()), *middleware]}
 
 
 def _policy_for(tools: ToolPolicy | Sequence[ToolOrName] | None) -> ToolPolicy:
