@@ -81,13 +81,13 @@ class Settings(BaseModel):
                 return super().model_validate_strings(*args, **options)
 
 
-def reject_unknown(function: Callable[..., Any], unknown: Mapping[str, object]) -> None:
-    """Raise for the first keyword that `function` collected in its `**unknown`."""
+def reject_unknown(function: Callable[..., Any], unknown: Mapping[str, object], name: str = "") -> None:
+    """Raise for the first keyword that `function` collected in its `**unknown`, under its `name`."""
     for keyword in unknown:
         parameters = inspect.signature(function).parameters.values()
         known = [p.name for p in parameters if p.kind is not p.VAR_KEYWORD and p.name != "self"]
         raise ConfigurationError(
-            f"{function.__qualname__.removesuffix('.__init__')}: unknown keyword {keyword!r}. "
+            f"{name or function.__qualname__.removesuffix('.__init__')}: unknown keyword {keyword!r}. "
             f"{suggest(keyword, known)}"
         )
 

@@ -1,17 +1,14 @@
 """A runtime: one model, built on first use, whose every call is recorded and limited."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import aclosing
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal, Self, TypeVar, overload
+from typing import Any, Self
 from uuid import UUID
 
-from langchain_core.language_models import BaseChatModel, LanguageModelInput
-from langchain_core.messages import AIMessage, AIMessageChunk
-from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.language_models import BaseChatModel
+from langchain_core.runnables import RunnableConfig
 
-from langchain_governor._io import ASYNC, BLOCKING, drive
 from langchain_governor._settings import reject_unknown
 from langchain_governor._upstream.binding import ModelBinding, binding_of
 from langchain_governor._upstream.providers import build_model, profile_target, profile_window
@@ -19,26 +16,21 @@ from langchain_governor._upstream.targets import target_of
 from langchain_governor._upstream.windows import window_of
 from langchain_governor.callback import metered
 from langchain_governor.context.snapshot import ContextSnapshot
-from langchain_governor.engine.context_snapshot import File, read_messages, snapshot
+from langchain_governor.engine.context_snapshot import File, snapshot
 from langchain_governor.engine.routing import Routable, Route
 from langchain_governor.engine.scope import checked_labels
 from langchain_governor.errors import ConfigurationError
 from langchain_governor.models.profile import ChatModelProfile
 from langchain_governor.models.summary import UsageSummary
+from langchain_governor.registry.calls import ModelCalls
 from langchain_governor.registry.dispatch import Dispatch
 from langchain_governor.registry.identity import Identity, binding_for, both
 from langchain_governor.registry.lazy import LazyModel
-from langchain_governor.registry.structured import Method, Structured, StructuredOrError, StructuredResult
 from langchain_governor.usage.recorder import UsageRecorder, checked_recorder
 from langchain_governor.usage.resident import Resident
 
-T = TypeVar("T")
 
-# Providers reject these in a request that offers no tool.
-_NEED_TOOLS = ("tool_choice", "parallel_tool_calls", "strict")
-
-
-class LLM(Runnable[LanguageModelInput, AIMessage], Routable, Resident):
+class LLM(ModelCalls, Routable, Resident):
     """A model that is built on first use, and whose every call is recorded and limited.
 
     It is a `Runnable`. Its own calls can have their output cap lowered to fit a budget.
@@ -191,119 +183,6 @@ class LLM(Runnable[LanguageModelInput, AIMessage], Routable, Resident):
     def _dispatch(self, config: RunnableConfig | None) -> Dispatch:
         return Dispatch(self.route(config), self.recorder.ledger, config)
 
-    def invoke(
-        self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
-    ) -> AIMessage:
-        """Return the model's reply. Keywords go to the model."""
-        return drive(self._dispatch(config).reply(read_messages(input), kwargs, BLOCKING))
-
-    async def ainvoke(
-        self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
-    ) -> AIMessage:
-        """Return the model's reply. Keywords go to the model."""
-        return await self._dispatch(config).reply(read_messages(input), kwargs, ASYNC)
-
-    def stream(
-        self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
-    ) -> Iterator[AIMessageChunk]:
-        """Yield the model's reply as it is written."""
-        yield from self._dispatch(config).stream(read_messages(input), kwargs)
-
-    async def astream(
-        self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
-    ) -> AsyncIterator[AIMessageChunk]:
-        """Yield the model's reply as it is written."""
-        async with aclosing(self._dispatch(config).astream(read_messages(input), kwargs)) as chunks:
-            async for chunk in chunks:
-                yield chunk
-
-    def bind_tools(
-        self, tools: Sequence[Any], *, config: RunnableConfig | None = None, **kwargs: Any
-    ) -> Runnable[LanguageModelInput, AIMessage]:
-        """Offer tools, in the format of whichever model serves each call. `with_config` fills in `config`."""
-        if isinstance(tools, str | Mapping | Runnable) or not isinstance(tools, Iterable):
-            raise ConfigurationError(f"bind_tools takes a list, not {type(tools).__name__}. Write [tool].")
-        if tools := list(tools):
-            kwargs["tools"] = tools
-        else:
-            kwargs = {name: value for name, value in kwargs.items() if name not in _NEED_TOOLS}
-        return _configured(self.bind(**kwargs), config)
-
-    @overload
-    def structured(
-        self,
-        schema: type[T],
-        *,
-        include_raw: Literal[True],
-        method: Method | None = ...,
-        retries: int = ...,
-        strict: bool | None = ...,
-    ) -> Runnable[LanguageModelInput, StructuredResult[T]]: ...
-    @overload
-    def structured(
-        self,
-        schema: type[T],
-        *,
-        include_raw: Literal[False] = ...,
-        method: Method | None = ...,
-        retries: int = ...,
-        strict: bool | None = ...,
-    ) -> Runnable[LanguageModelInput, T]: ...
-    @overload
-    def structured(
-        self,
-        schema: dict[str, Any],
-        *,
-        include_raw: bool = ...,
-        method: Method | None = ...,
-        retries: int = ...,
-        strict: bool | None = ...,
-    ) -> Runnable[LanguageModelInput, Any]: ...
-    def structured(
-        self,
-        schema: Any,
-        *,
-        include_raw: bool = False,
-        method: Method | None = None,
-        retries: int = 2,
-        strict: bool | None = None,
-        config: RunnableConfig | None = None,
-        **unknown: Any,
-    ) -> Runnable[LanguageModelInput, Any]:
-        """Return a runnable whose output is an instance of the schema. Every attempt is charged.
-
-        Args:
-            schema: A pydantic model, a dataclass, a `TypedDict` or a JSON Schema.
-            include_raw: Return a dict of `parsed`, `raw`, `usage` and `attempts` instead.
-            method: How the provider is asked. By default, as its LangChain package prefers.
-            retries: How often to ask again, with the validation error, before `StructuredOutputError`.
-            strict: OpenAI's strict mode.
-            config: The runnable's config. `with_config` fills it in.
-            **unknown: Refused.
-        """
-        reject_unknown(LLM.structured, unknown)
-        return _configured(Structured(self._dispatch, schema, method, strict, retries, include_raw), config)
-
-    def with_structured_output(
-        self,
-        schema: type | dict[str, Any],
-        *,
-        include_raw: bool = False,
-        method: Method | None = None,
-        retries: int = 0,
-        strict: bool | None = None,
-        config: RunnableConfig | None = None,
-        **unknown: Any,
-    ) -> Runnable[LanguageModelInput, Any]:
-        """Return `structured` as LangChain's chat models have it, which by default asks only once.
-
-        With `include_raw`, the output is a dict of `raw`, `parsed` and `parsing_error`, and a reply that
-        does not fit is not raised.
-        """
-        reject_unknown(LLM.with_structured_output, unknown)
-        step = StructuredOrError if include_raw else Structured
-        return _configured(step(self._dispatch, schema, method, strict, retries, include_raw), config)
-
     def context_snapshot(
         self,
         messages: Any = None,
@@ -340,8 +219,3 @@ class LLM(Runnable[LanguageModelInput, AIMessage], Routable, Resident):
             reserve_output_tokens=reserve_output_tokens,
             counter=counter,
         )
-
-
-def _configured(step: Runnable[Any, T], config: RunnableConfig | None) -> Runnable[Any, T]:
-    """Keep the labels of `llm.with_config(...)`, which hands its config only to a method that asks for it."""
-    return step.with_config(config) if config else step
