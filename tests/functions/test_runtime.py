@@ -567,7 +567,7 @@ def test_a_schema_in_place_of_a_tool_is_refused_before_any_call(script, runtime)
     assert not script.prompts
 
 
-@pytest.mark.parametrize("name", ["in-house", "llama3:8b", "/models/small.gguf"])
+@pytest.mark.parametrize("name", ["in-house", "llama3:mine", "/models/small.gguf"])
 def test_both_refusals_give_the_name_that_prices_your_own_function(mode, name):
     def runtime(prices):
         reply = "Hi", {"input_tokens": 1_000, "output_tokens": 100}

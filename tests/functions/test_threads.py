@@ -7,6 +7,7 @@ import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
+from unittest.mock import MagicMock
 
 import pytest
 from langchain.agents import create_agent
@@ -176,6 +177,11 @@ def test_the_runtime_that_a_function_gets_is_the_same_in_all_but_identity(script
     assert (runtime.calls, got, {runtime: 1}[got]) == (1, runtime, 1)
     assert copy.copy(got).recorder is runtime.recorder
     assert got != Counting(call=script, model="gpt-5.4-mini")
+
+
+def test_a_mock_can_stand_for_the_runtime():
+    mock = MagicMock(spec=Runtime)
+    assert rate("x", mock) is rate("x", runtime=mock) is mock.exec.return_value
 
 
 def test_nothing_of_a_call_outlives_it(runtime):

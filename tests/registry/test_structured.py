@@ -93,7 +93,8 @@ def test_it_asks_again_inside_a_graph_that_streams(mode, provider, api, method):
     graph = StateGraph(dict).add_node("fix", RunnableLambda(lambda _: "Fix it") | step).add_edge(START, "fix")
     items = mode.stream(graph.compile(), {"go": 1}, stream_mode=["messages", "updates"])
     assert items[-1] == ("updates", {"fix": Patch(lines=1, code=CODE)})
-    assert [request.stream for request in provider.requests] == [True, True]
+    quoted_if_streamed = api in ("openai", "xai") and method == "json_schema"
+    assert [request.stream for request in provider.requests] == [not quoted_if_streamed] * 2
 
 
 @everywhere

@@ -32,7 +32,9 @@ class Carrier:
 
 def stand_in(carrier: C) -> C:
     """Return a stand-in that leads back to the call that is running."""
-    handed = object.__new__(type(carrier))
+    if not issubclass(kind := type(carrier), Carrier):  # A test's mock only poses as one.
+        return carrier
+    handed: C = object.__new__(kind)
     handed.__dict__, handed._caller = carrier.__dict__, copy_context()
     return handed
 

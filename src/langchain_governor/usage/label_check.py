@@ -27,7 +27,7 @@ def check_limit_labels(rules: Iterable[Rule], declared: Collection[str]) -> None
             if meant := meant_for(label, known):
                 fix = suggest(meant, known)
             elif label in FIELD_LABELS and label not in known:
-                fix = "It only filters reports. Name a model, or a label that you set in cost_labels."
+                fix = "It only filters reports, so limit by model or purpose instead."
             else:
                 continue
             raise UnknownKeyError(
