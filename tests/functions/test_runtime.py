@@ -199,7 +199,7 @@ def test_with_no_runtime_the_environment_gives_one_or_the_error_says_how(provide
     assert greet() == create_runtime().exec("x") == "hi"
     assert [request.model for request in provider_env.requests] == ["claude-sonnet-4-6"] * 2
     runtime_of = agentic_function(lambda runtime=None: runtime)
-    assert agentic_function(lambda: runtime_of() == runtime_of())()
+    assert agentic_function(lambda: runtime_of() is runtime_of())()
 
 
 @pytest.mark.parametrize("api", APIS)

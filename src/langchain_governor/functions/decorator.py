@@ -16,7 +16,6 @@ from langchain_governor.functions.errors import NestingError
 from langchain_governor.functions.frames import Frame, current_frame
 from langchain_governor.functions.node import Expose
 from langchain_governor.functions.runtime import Runtime, find_runtime
-from langchain_governor.functions.threads import rejoin, stand_in
 from langchain_governor.functions.values import describe
 
 if TYPE_CHECKING:
@@ -30,16 +29,10 @@ S = TypeVar("S")
 _SAME_RUN = nullcontext()
 
 
-def _given_runtime(definition: Definition, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
-    position = definition.runtime_position
-    return args[position] if position is not None and position < len(args) else kwargs.get("runtime")
-
-
 def _begin(
-    definition: Definition, args: tuple[Any, ...], kwargs: dict[str, Any]
+    definition: Definition, parent: Frame | None, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[Frame, tuple[Any, ...]]:
     """Start a call. Its runtime is put among its arguments, or taken out if the function takes none."""
-    parent = current_frame.get()
     if parent is not None and parent.depth + 1 >= definition.max_depth:
         nested = sum(frame.definition is definition for frame in parent.chain())
         if nested >= definition.max_depth:
@@ -48,21 +41,20 @@ def _begin(
     position = definition.runtime_position
     if position is not None and position < len(args):
         runtime = find_runtime(args[position])
-        frame = Frame("code", definition.name, definition.arguments(args, kwargs), runtime, definition)
-        return frame, (*args[:position], stand_in(runtime), *args[position + 1 :])
-    runtime = kwargs.pop("runtime", None)
-    if runtime is None and parent is not None and parent.runtime is not None:
-        runtime = parent.runtime
-    elif runtime is not None or definition.takes_runtime:
-        runtime = find_runtime(runtime)
-    frame = Frame("code", definition.name, definition.arguments(args, kwargs), runtime, definition)
-    if definition.takes_runtime:
-        kwargs["runtime"] = stand_in(runtime)
-    return frame, args
+        args = (*args[:position], runtime, *args[position + 1 :])
+    else:
+        runtime = kwargs.pop("runtime", None)
+        if runtime is None and parent is not None and parent.runtime is not None:
+            runtime = parent.runtime
+        elif runtime is not None or definition.takes_runtime:
+            runtime = find_runtime(runtime)
+        if definition.takes_runtime:
+            kwargs["runtime"] = runtime
+    return Frame("code", definition.name, definition.arguments(args, kwargs), runtime, definition), args
 
 
-def _call(definition: Definition, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    frame, args = _begin(definition, args, kwargs)
+def _call(definition: Definition, parent: Frame | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    frame, args = _begin(definition, parent, args, kwargs)
     try:
         result = definition.function(*args, **kwargs)
     except BaseException as error:
@@ -73,8 +65,9 @@ def _call(definition: Definition, args: tuple[Any, ...], kwargs: dict[str, Any])
 
 
 async def _acall(definition: Definition, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    with rejoin(_given_runtime(definition, args, kwargs)), _SAME_RUN if current_frame.get() else one_run():
-        frame, args = _begin(definition, args, kwargs)
+    parent = current_frame.get()
+    with one_run() if parent is None else _SAME_RUN:
+        frame, args = _begin(definition, parent, args, kwargs)
         try:
             result = await definition.function(*args, **kwargs)
         except BaseException as error:
@@ -102,15 +95,15 @@ class AgenticFunction(Generic[P, R]):
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Call the function as a node beneath the call that is running."""
-        definition, given = self.definition, self._receiver + args
+        definition = self.definition
         result: Any
         if definition.is_async:
-            result = _acall(definition, given, kwargs)
-        elif current_frame.get() is not None:
-            result = _call(definition, given, kwargs)
+            result = _acall(definition, self._receiver + args, kwargs)
+        elif (parent := current_frame.get()) is not None:
+            result = _call(definition, parent, self._receiver + args, kwargs)
         else:
-            with rejoin(_given_runtime(definition, given, kwargs)), one_run():
-                result = _call(definition, given, kwargs)
+            with one_run():
+                result = _call(definition, None, self._receiver + args, kwargs)
         return result  # type: ignore[no-any-return]
 
     @overload

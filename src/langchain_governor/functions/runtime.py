@@ -11,7 +11,6 @@ from langchain_governor.errors import ConfigurationError, UnknownKeyError
 from langchain_governor.functions.frames import Frame, current_frame
 from langchain_governor.functions.host import check_cancelled, question_folder
 from langchain_governor.functions.questions import Mailbox, check_timeout
-from langchain_governor.functions.threads import Carrier, rejoin
 from langchain_governor.functions.values import describe
 from langchain_governor.models.ids import parse_model
 
@@ -34,10 +33,8 @@ Choices = Iterable[Any] | Mapping[str, Any]
 Tools = Sequence["BaseTool | Callable[..., Any] | dict[str, Any]"]
 
 
-class Runtime(Carrier):
+class Runtime:
     """The model that agentic functions call. It holds no context, so any number of trees can share one.
-
-    A function receives an equal object that also leads back to its call. Hand that one to a plain thread.
 
     Args:
         model: One of the registry's runtimes, a LangChain chat model, or a model id. With `call`, the name
@@ -74,7 +71,7 @@ class Runtime(Carrier):
         return f"Runtime({self.model!r})"
 
     def __deepcopy__(self, memo: object) -> Self:
-        return self  # A copy must spend from the same budgets.
+        return self  # It holds no context, and a copy must spend from the same budgets.
 
     @property
     def model(self) -> str:
@@ -138,8 +135,7 @@ class Runtime(Carrier):
             ReplyError: The last reply was not in the form asked for. With `choices`, a `DecisionError`.
         """
         reject_unknown(Runtime.exec, unknown)
-        with rejoin(self):
-            return drive(self._exchange(content, response_format, tools, choices, retries, BLOCKING))
+        return drive(self._exchange(content, response_format, tools, choices, retries, BLOCKING))
 
     @overload
     async def aexec(
@@ -179,14 +175,12 @@ class Runtime(Carrier):
     ) -> Any:
         """The async form of `exec`."""
         reject_unknown(Runtime.aexec, unknown)
-        with rejoin(self):
-            return await self._exchange(content, response_format, tools, choices, retries, ASYNC)
+        return await self._exchange(content, response_format, tools, choices, retries, ASYNC)
 
     def can_ask(self) -> bool:
         """Whether a question asked now has a session to go to."""
         try:
-            with rejoin(self):
-                return question_folder() is not None
+            return question_folder() is not None
         except UnknownKeyError:
             return False
 
@@ -197,14 +191,12 @@ class Runtime(Carrier):
             AskTimeoutError: No answer came within `timeout` seconds.
         """
         reject_unknown(Runtime.ask, unknown)
-        with rejoin(self):
-            return drive(self._ask(question, timeout, BLOCKING))
+        return drive(self._ask(question, timeout, BLOCKING))
 
     async def aask(self, question: str, timeout: float = DEFAULT_ASK_SECONDS, **unknown: object) -> str:
         """The async form of `ask`."""
         reject_unknown(Runtime.aask, unknown)
-        with rejoin(self):
-            return await self._ask(question, timeout, ASYNC)
+        return await self._ask(question, timeout, ASYNC)
 
     async def _ask(self, question: str, timeout: float, io: IO) -> str:
         if not isinstance(question, str):
