@@ -2,7 +2,7 @@
 
 import difflib
 import importlib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from types import ModuleType
 from typing import Any
 
@@ -44,6 +44,17 @@ def suggest(name: object, known: Iterable[str]) -> str:
     nearest = difflib.get_close_matches(str(name), names, n=1)
     guess = f"Did you mean {nearest[0]!r}? " if nearest else ""
     return f"{guess}Known: {', '.join(names) or 'none'}."
+
+
+def meant_for(name: str, known: Collection[str], cutoff: float = 0.8) -> str | None:
+    """Return the known name that an unknown one looks meant for, as `usr`, `uesr` and `user_id` do."""
+    if name in known:
+        return None
+    stem = name.lower().removesuffix("_id")
+    lowered = {one.lower(): one for one in sorted(known)}
+    near = difflib.get_close_matches(stem, lowered, cutoff=cutoff)
+    swaps = (stem[:at] + stem[at + 1] + stem[at] + stem[at + 2 :] for at in range(len(stem) - 1))
+    return next((lowered[one] for one in (*near, *swaps) if one in lowered), None)
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

@@ -57,11 +57,10 @@ def test_check_names_the_key_of_an_invalid_file(cli, tmp_path):
 
 
 def test_check_refuses_a_limit_that_would_never_apply(cli, tmp_path):
-    for where, fix in (('model = "a"', "Write its model"), ('usr = "7"', "Did you mean 'user'")):
-        text = f'[profiles.a]\nmodel = "openai:gpt-5.4-mini"\n[[budgets]]\nusd = 1\nwhere.{where}'
-        (tmp_path / "governor.toml").write_text(text)
-        status, _, err = cli("check", "governor.toml")
-        assert status == 1 and "governor.toml: " in err and fix in err
+    text = '[profiles.a]\nmodel = "openai:gpt-5.4-mini"\n[[budgets]]\nusd = 1\nwhere.model = "a"'
+    (tmp_path / "governor.toml").write_text(text)
+    status, _, err = cli("check", "governor.toml")
+    assert status == 1 and "governor.toml: " in err and "Write its model" in err
 
 
 def test_models_lists_the_matches_cheapest_first(cli):

@@ -1,5 +1,7 @@
 """A limit that could never apply as written is refused."""
 
+from functools import partial
+
 import pytest
 from langchain.agents import create_agent
 
@@ -19,48 +21,45 @@ FILE = 'layers = ["org"]\n[profiles.writer]\nmodel = "openai:gpt-5.4-mini"\n[pur
 
 
 @pytest.mark.parametrize(
-    ("limit", "fix"),
+    ("where", "fix"),
     [
-        (Budget(usd=1, where={"purpse": "research"}), "Did you mean 'purpose'"),
-        (Budget(usd=1, where={"user_id": 7}), "Did you mean 'user'"),
-        (Budget(usd=1, where={"MODEL": "x"}), "Did you mean 'model'"),
-        (Budget(usd=1, where={"fucntion": "x"}), "Did you mean 'function'"),
-        (Budget(usd=1, where={"provider": "openai"}), "only filters reports"),
-        (Budget(usd=1, per="uesr"), "Did you mean 'user'"),
-        (Budget(usd=1, per="run_id"), "Did you mean 'run'"),
-        (RateLimit(requests=1, per=["user", "teams"]), "Did you mean 'team'"),
+        ({"purpse": "research"}, "Write 'purpose'"),
+        ({"user_id": 7}, "Write 'user'"),
+        ({"uesr": 7, "purpose": "research"}, "Write 'user'"),
+        ({"teams": "search"}, "Write 'team'"),
+        ({"MODEL": "gpt-5.4-mini"}, "Write 'model'"),
+        ({"provider": "openai"}, "by model or purpose"),
+        ({"kind": "chat"}, "by model or purpose"),
     ],
 )
-def test_a_near_miss_of_a_label_is_refused(limit, fix):
-    with pytest.raises(ConfigurationError, match=f"{fix}.*labels="):
-        UsageRecorder(limits=[limit], labels=["team"])
-
-
-@pytest.mark.parametrize(
-    ("label", "declared"),
-    [("tenant", ()), ("code", ()), ("user_id", ["user_id"]), ("mode", "mode"), ("provider", {"provider"})],
-)
-def test_a_label_of_the_users_own_limits_its_calls(provider, mode, label, declared):
-    recorder = UsageRecorder(limits=[Budget(calls=0, where={label: "x"})], labels=declared)
+@pytest.mark.parametrize("kind", [partial(Budget, usd=1), partial(RateLimit, requests=1)])
+def test_a_call_that_a_misnamed_label_would_let_through_is_not_sent(provider, mode, kind, where, fix):
+    recorder = UsageRecorder(limits=[kind(where=where)], labels=["team"])
     agent = create_agent(provider.model(), middleware=[AccountingMiddleware(recorder)])
-    mode.invoke(agent, {"messages": "Hi"}, {"metadata": {label: "y"}})
+    labels = {"user": 7, "purpose": "research", "team": "search"}
+    with pytest.raises(ConfigurationError, match=fix):
+        mode.invoke(agent, {"messages": "Hi"}, {"metadata": labels})
+    assert not provider.requests
+
+
+@pytest.mark.parametrize("label", ["tenant", "code", "user_id", "mode", "provider", "status"])
+def test_a_label_of_the_users_own_limits_its_calls(provider, mode, label):
+    recorder = UsageRecorder(limits=[Budget(calls=0, where={label: "x"}), Budget(calls=5, per=label)])
+    agent = create_agent(provider.model(), middleware=[AccountingMiddleware(recorder)])
+    mode.invoke(agent, {"messages": "Hi"}, {"metadata": {label: "y", "user": "x"}})
+    mode.invoke(agent, {"messages": "Hi"}, {"metadata": {"user": "y", "purpose": "x"}})
     with pytest.raises(BudgetExceededError):
         mode.invoke(agent, {"messages": "Hi"}, {"metadata": {label: "x"}})
-
-
-def test_labels_may_be_declared_by_a_generator():
-    UsageRecorder(limits=[Budget(usd=1, per="user_id")], labels=(name for name in ["user_id"]))
 
 
 @pytest.mark.parametrize(
     ("where", "fix"),
     [
-        ({"ogr": "acme"}, "Did you mean 'org'"),
         ({"purpose": "anwser"}, "Did you mean 'answer'"),
         ({"model": "writer"}, "Write its model, 'openai:gpt-5.4-mini'"),
     ],
 )
-def test_a_registry_checks_limits_against_its_layers_purposes_and_profiles(tmp_path, where, fix):
+def test_a_registry_checks_limits_against_its_purposes_and_profiles(tmp_path, where, fix):
     limits, path = [Budget(usd=1, where=where)], tmp_path / "governor.toml"
     with pytest.raises(ConfigurationError, match=fix):
         LLMRegistry.from_profiles(
@@ -91,8 +90,3 @@ def test_a_shared_recorder_may_limit_other_purposes_and_a_key_may_be_a_models_na
     limits = [Budget(usd=1, where={"purpose": "indexing"}), Budget(usd=1, where={"model": "gpt-5.4-mini"})]
     profiles = {"writer": WRITER, "gpt-5.4-mini": ChatModelProfile(model="azure_openai:mine")}
     LLMRegistry.from_profiles(profiles, UsageRecorder(limits=limits), purposes={"answer": "writer"})
-
-
-def test_a_files_limit_may_name_a_label_that_code_declares(tmp_path):
-    (path := tmp_path / "governor.toml").write_text(f'{FILE}[[budgets]]\nusd = 1\nper = "user_id"')
-    LLMRegistry.from_file(path, labels={"user_id": lambda config: 7})

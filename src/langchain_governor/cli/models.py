@@ -31,7 +31,7 @@ def check(
 
     config = load_config(file)
     with naming(file):
-        config.check_limits(compile_limits(config.limits), config.labels)
+        config.check_limits(compile_limits(config.limits))
     # LangChain loads only for a valid file.
     from langchain_governor.engine.config_check import Gap, find_gaps
 

@@ -11,7 +11,6 @@ from langchain_governor.config.plan import NOT_OVERRIDABLE, ModelPlan, Name
 from langchain_governor.errors import ConfigurationError
 from langchain_governor.limits.budget import Budget
 from langchain_governor.limits.rate import RateLimit
-from langchain_governor.models.ids import with_whole_names
 from langchain_governor.models.price import Price
 from langchain_governor.models.price_book import PriceBook
 
@@ -81,7 +80,7 @@ class ConfigFile(ModelPlan):
     @classmethod
     def _check_prices(cls, prices: Mapping[str, Price]) -> Mapping[str, Price]:
         PriceBook(prices)
-        return with_whole_names(prices)
+        return prices
 
     @model_validator(mode="after")
     def _check_recorder(self) -> Self:

@@ -1,6 +1,6 @@
 """Which models there are, what each is for, and how tenants differ."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import date
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
@@ -19,12 +19,11 @@ from pydantic import (
 from langchain_governor._settings import Settings
 from langchain_governor.config.overrides import Layered, Override, OverrideIndex, apply
 from langchain_governor.config.problems import word
-from langchain_governor.errors import ConfigurationError, suggest
+from langchain_governor.errors import ConfigurationError, meant_for, suggest
 from langchain_governor.limits.label_values import BUILT_IN
 from langchain_governor.limits.rule import Rule
 from langchain_governor.models.cooldown import Cooldown
 from langchain_governor.models.profile import ChatModelProfile
-from langchain_governor.usage.label_check import check_limit_labels, meant_for
 
 Name = Annotated[str, Field(min_length=1)]
 
@@ -87,14 +86,11 @@ class ModelPlan(Settings):
             for key in override.profiles:
                 yield f"overrides[{number}].profiles.{key}", self.layered(key, override.where).profile
 
-    def check_limits(self, rules: Sequence[Rule], labels: Collection[str]) -> None:
+    def check_limits(self, rules: Sequence[Rule]) -> None:
         """Raise for a limit that looks meant for this plan's calls, and would never apply to them.
 
-        Args:
-            rules: The recorder's limits. It may serve other code too, with other purposes and models.
-            labels: The labels that the recorder was told of.
+        The recorder may serve other code too, with other purposes and models.
         """
-        check_limit_labels(rules, [*labels, *self.layers])
         by_name = {name: one for key, one in self.profiles.items() for name in (key, one.id) if name}
         for rule in rules:
             purpose, model = rule.where.get("purpose", ""), rule.where.get("model", "")

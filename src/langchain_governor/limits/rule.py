@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
-from langchain_governor.errors import ConfigurationError
+from langchain_governor.errors import ConfigurationError, meant_for
 from langchain_governor.limits.amounts import LimitKind, Unit, to_count
 from langchain_governor.limits.demand import Demand
 from langchain_governor.limits.label_values import bare_model
@@ -92,6 +92,22 @@ class Rule:
             return None
         return to_count(amount, self.unit, f"The result of the amount function of the limit {self.name!r}")
 
+    def check_miss(self, demand: Demand) -> None:
+        """Raise if a call is outside this limit only because `where` misnames one of its labels.
+
+        Any name may be a label of the user's own, so only a call that has the wanted value shows the slip.
+        """
+        for key, values in self._wanted:
+            if key in demand.labels:
+                continue
+            for name, value in (*demand.labels.items(), ("provider", demand.provider), ("kind", demand.kind)):
+                if value in values and (name == key or meant_for(key, [name])):
+                    fix = f"Write {name!r}." if name in demand.labels else "Limit by model or purpose."
+                    raise ConfigurationError(
+                        f"The limit {self.name!r} would not apply to this call, which has no label {key!r}. "
+                        f"{fix} If the label is your own, set it on the call."
+                    )
+
 
 @dataclass(slots=True)
 class Claim:
@@ -128,7 +144,10 @@ def claims_of(rules: tuple[Rule, ...], demand: Demand) -> list[Claim]:
     is_model = demand.kind in ("chat", "embedding")
     for rule in rules:
         unit = rule.unit
-        if not (is_model or unit == "usd") or (amount := rule.flat or rule.amount_for(labels)) is None:
+        if not (is_model or unit == "usd"):
+            continue
+        if (amount := rule.flat or rule.amount_for(labels)) is None:
+            rule.check_miss(demand)
             continue
         claim = rule.claim(labels, amount)
         if unit == "usd":

@@ -53,7 +53,7 @@ class LLMRegistry(RouteTable, Mapping[str, RegistryLLM], Resident):
             )
         credentials.check_keys(plan.profiles)
         self.recorder = recorder = checked_recorder(recorder)
-        plan.check_limits(recorder.ledger.books.store.rules, recorder.named_labels)
+        plan.check_limits(recorder.ledger.books.store.rules)
         self._credentials = credentials
         self._source = source
         self._reloading = threading.Lock()

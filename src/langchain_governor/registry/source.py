@@ -12,10 +12,10 @@ from langchain_governor.errors import ConfigurationError
 from langchain_governor.limits.budget import Budget
 from langchain_governor.limits.limit import Limit, compile_limits
 from langchain_governor.limits.rate import RateLimit
-from langchain_governor.models.ids import parse_model
+from langchain_governor.models.ids import parse_model, with_whole_names
 from langchain_governor.models.price import Price
 from langchain_governor.registry.credentials import Credentials
-from langchain_governor.usage.recorder import UsageRecorder, configure
+from langchain_governor.usage.recorder import UsageRecorder
 
 
 class FileSource:
@@ -51,8 +51,7 @@ class FileSource:
                     "profiles: is missing. Was the file read while it was being written?"
                 )
             self._credentials.check_keys(config.profiles)
-            rules = compile_limits((*config.limits, *self._limits))
-            config.check_limits(rules, [*config.labels, *map(str, self._labels)])
+            config.check_limits(compile_limits((*config.limits, *self._limits)))
         return config
 
     def open_recorder(self, config: ConfigFile) -> UsageRecorder:
@@ -68,13 +67,13 @@ class FileSource:
                 raise ConfigurationError(
                     "store: a reload cannot change it, as spend would be left behind. Restart."
                 )
-            configure(recorder, **settings)
+            recorder.ledger.configure(**settings)
 
     @contextmanager
     def _settings(self, config: ConfigFile) -> Iterator[dict[str, Any]]:
         """Yield the recorder's keywords, and remember them if the block accepts them."""
         models = {profile.model for _, profile in config.every_profile()}
-        prices = {str(parse_model(model)): price for model, price in config.prices.items()}
+        prices = {str(parse_model(model)): price for model, price in with_whole_names(config.prices).items()}
         # A model that left the file keeps its price, for the calls and runtimes that still use it.
         retired = self._models - models
         prices = {model: price for model, price in self._prices.items() if model in retired} | prices

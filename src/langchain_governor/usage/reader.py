@@ -4,14 +4,13 @@ import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from langchain_governor.errors import UnknownKeyError, suggest
+from langchain_governor.errors import UnknownKeyError, meant_for, suggest
 from langchain_governor.limits.label_values import label_text
 from langchain_governor.models.event import UsageEvent
 from langchain_governor.models.summary import UsageSummary
 from langchain_governor.stores.event_source import FIELD_LABELS, STANDARD_LABELS, EventSource, Path, Selection
 from langchain_governor.usage.breakdown import Breakdown
 from langchain_governor.usage.filters import PERIODS, When, grouping, parse_time, select
-from langchain_governor.usage.label_check import meant_for
 from langchain_governor.usage.records import Records
 from langchain_governor.usage.tree import RunTree, grow
 

@@ -1,22 +1,20 @@
 """The object that users hold: one ledger, its limits and its reports."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from datetime import timedelta
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any, Self
 
 from langchain_governor._io import ASYNC, BLOCKING, IO, drive
 from langchain_governor._settings import reject_unknown
-from langchain_governor.errors import ConfigurationError, UnknownKeyError, suggest
+from langchain_governor.errors import ConfigurationError, UnknownKeyError, meant_for, suggest
 from langchain_governor.limits.budget import Budget
 from langchain_governor.limits.label_values import BUILT_IN, label_text
-from langchain_governor.limits.limit import compile_limits
 from langchain_governor.limits.rate import RateLimit
 from langchain_governor.limits.verdict import LimitStatus
-from langchain_governor.models.ids import known_model, with_whole_names
+from langchain_governor.models.ids import known_model
 from langchain_governor.stores.event_source import EventSource
-from langchain_governor.usage.label_check import check_limit_labels, meant_for
 from langchain_governor.usage.ledger import Labels, Ledger
 from langchain_governor.usage.reader import UsageReader
 from langchain_governor.usage.resident import Resident
@@ -54,8 +52,7 @@ class UsageRecorder(UsageReader, Resident):
         if isinstance(seconds, bool) or not isinstance(seconds, int | float) or not 0 < seconds < math.inf:
             raise ConfigurationError(f"lease must be a number of seconds above zero, not {lease!r}.")
         self.ledger = Ledger(store, seconds)
-        self.named_labels: Collection[str] = ()
-        configure(self, limits, prices, labels)
+        self.ledger.configure(limits=limits, prices=prices, labels=labels)
 
     def __repr__(self) -> str:
         store = self.ledger.books.store
@@ -157,19 +154,6 @@ class UsageRecorder(UsageReader, Resident):
     def _statuses(self) -> list[LimitStatus]:
         self.ledger.books.catch_up()
         return self.ledger.books.store.statuses()
-
-
-def configure(
-    recorder: UsageRecorder, limits: Iterable[object], prices: Mapping[str, Any] | None, labels: Labels
-) -> None:
-    """Replace a recorder's limits, prices and labels: all, or if one is wrong, none."""
-    limits = list(limits) if isinstance(limits, Iterator) else limits
-    labels = [labels] if isinstance(labels, str) else list(labels) if isinstance(labels, Iterator) else labels
-    named = set(map(str, labels)) if isinstance(labels, Iterable) else set()
-    check_limit_labels(compile_limits(limits), named)
-    prices = with_whole_names(prices) if isinstance(prices, Mapping) else prices
-    recorder.ledger.configure(limits=limits, prices=prices, labels=labels)
-    recorder.named_labels = named
 
 
 def checked_recorder(recorder: UsageRecorder | None) -> UsageRecorder:
