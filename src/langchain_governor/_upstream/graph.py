@@ -19,7 +19,8 @@ from uuid import UUID
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import BaseMessage, ToolCall
 from langchain_core.runnables.config import var_child_runnable_config
-from langgraph.types import Command, interrupt
+from langgraph.runtime import Runtime, get_runtime
+from langgraph.types import Command
 
 V = TypeVar("V")
 Config = Mapping[str, Any]
@@ -59,11 +60,11 @@ def call_config(metadata: Mapping[str, Any]) -> Config | None:
     return caller_config() or config
 
 
-def interrupt_task(config: Any, value: object) -> Any:
-    """Call `interrupt` for the task that a config belongs to, whether or not that is the current config."""
+def in_task(config: Any, function: Callable[..., V], *args: Any) -> V:
+    """Call one of LangGraph's functions for the task that a config belongs to, which need not be current."""
     token = var_child_runnable_config.set(config)
     try:
-        return interrupt(value)
+        return function(*args)
     finally:
         var_child_runnable_config.reset(token)
 
@@ -144,9 +145,8 @@ class Invocation:
         self._loop = weakref.ref(loop)
         graph = loop._migrate_checkpoint.__self__
         own = (graph.config or {}).get("metadata") or {}
-        configurable = loop.config["configurable"]
-        runtime = configurable["__pregel_runtime"]
-        thread = configurable.get("thread_id")
+        runtime: Runtime[Any] = in_task(loop.config, get_runtime)
+        thread = loop.config["configurable"].get("thread_id")
         self.name: str | None = own.get("lc_agent_name") or (
             graph.name if graph.name != "LangGraph" else None
         )

@@ -10,9 +10,10 @@ from itertools import count
 from typing import Any, NoReturn
 
 from langgraph.errors import GraphInterrupt
+from langgraph.types import interrupt
 
 from langchain_governor._upstream.errors import Pause
-from langchain_governor._upstream.graph import interrupt_task
+from langchain_governor._upstream.graph import in_task
 
 _SCRATCHPAD = "__pregel_scratchpad"
 
@@ -38,7 +39,7 @@ def pause(config: Any, value: object, unread: Sequence[object]) -> NoReturn:
     aside = replace(pad, interrupt_counter=count().__next__, get_null_resume=unaddressed)
     try:
         while True:  # Each answer that is read is saved again.
-            interrupt_task({**config, "configurable": {**configurable, _SCRATCHPAD: aside}}, value)
+            in_task({**config, "configurable": {**configurable, _SCRATCHPAD: aside}}, interrupt, value)
     except GraphInterrupt as paused:
         raise Pause(*paused.args) from None
 

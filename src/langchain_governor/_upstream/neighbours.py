@@ -45,7 +45,8 @@ def is_harness(middleware: object) -> bool:
 
 def summarises_on_overflow(middleware: object) -> bool:
     """Return whether this is Deep Agents' summariser, which answers a `ContextOverflowError` with a retry."""
-    return hasattr(middleware, "_determine_cutoff_index") and hasattr(middleware, "_get_effective_messages")
+    packages = (cls.__module__.partition(".")[0] for cls in type(middleware).__mro__)
+    return hasattr(middleware, "_determine_cutoff_index") and "deepagents" in packages
 
 
 def would_summarise(summariser: Any, messages: Sequence[BaseMessage]) -> int:
