@@ -44,8 +44,7 @@ def caller_config() -> Config | None:
     for _ in range(_CALLER_DEPTH):
         if frame is None:
             break
-        module = frame.f_globals.get("__name__") or ""
-        if module.startswith("langchain_core.") and "config" in frame.f_code.co_varnames:
+        if "config" in frame.f_code.co_varnames and frame.f_globals["__name__"].startswith("langchain_core."):
             config = frame.f_locals.get("config")
             return config if isinstance(config, dict) else None
         frame = frame.f_back
