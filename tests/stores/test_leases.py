@@ -39,6 +39,18 @@ def test_a_lapsed_hold_is_lost_and_charged_for_its_input(stalled):
     )
 
 
+@pytest.mark.parametrize("user", ["plain", 'a"\\\n\x7f', "Zoë 😀", "\ud800"], ids=ascii)
+def test_a_hold_is_stored_in_ascii_whatever_its_labels(sql_url, open_desk, monkeypatch, user):
+    clock = Clock(sql_url, monkeypatch)
+    worker, other = (open_desk(sql_url, Budget(usd=10**9), lease=3_000) for _ in range(2))
+    worker.hold("20000000", labels={"user": user})  # More picodollars than 64 bits hold.
+    [(call,)] = other.ledger.books.store.database.rows("SELECT call FROM governor_holds")
+    assert call.isascii()
+    clock.advance(3_000)
+    assert other.figures() == [("20000000", "0")]
+    assert [event.labels for event in other.recorder.events()] == [{"user": user}]
+
+
 def test_a_call_that_cannot_wait_is_not_blocked_by_a_lapsed_hold(stalled):
     assert isinstance(stalled[2].hold("0.7", can_wait=False), Hold)
 

@@ -3,7 +3,7 @@
 import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Set
 from typing import Any, ClassVar, Literal
 
 from langchain_governor.errors import ConfigurationError, StoreError, import_extra
@@ -11,8 +11,10 @@ from langchain_governor.stores import schema
 
 Row = tuple[Any, ...]
 Statement = tuple[str, Sequence[Any]]
-# Gets the database's time and the rows of each read, and returns the statements to write.
-Work = Callable[[float, list[list[Row]]], Sequence[Statement]]
+# What earlier transactions noted of the rows that they left, by id. It is emptied if those may have changed.
+Memo = dict[str, Any]
+# Gets the database's time, the rows of each read and the memo, and returns the statements to write.
+Work = Callable[[float, list[list[Row]], Memo], Sequence[Statement]]
 
 
 class UnstorableError(StoreError):
@@ -41,7 +43,13 @@ class Database(ABC):
         return self._shown
 
     def transact(
-        self, locks: Sequence[str] | None, reads: Sequence[Statement], work: Work, *, is_hold: bool = False
+        self,
+        locks: Sequence[str] | None,
+        reads: Sequence[Statement],
+        work: Work,
+        *,
+        is_hold: bool = False,
+        ids: Set[str] | None = None,
     ) -> int:
         """Lock, read, and write what a function makes of the rows, in one transaction.
 
@@ -50,13 +58,15 @@ class Database(ABC):
             reads: Statements that see everything committed before the locks were granted.
             work: Decides what to write. It may be run again, if nothing was committed.
             is_hold: Whether what is written need not outlast the machine that the caller runs on.
+            ids: The rows that the reads are for. If the memo has them all, the reads are left out. Giving
+                them is a promise that `work` keeps the memo true. Any other write empties it.
 
         Returns:
             How many rows the last write changed.
         """
         if not self._checked:
             self._check_schema()
-        return self._transact(locks, reads, work, is_hold)
+        return self._transact(locks, reads, work, is_hold, ids)
 
     def fetch(self, *reads: Statement) -> tuple[float, list[list[Row]]]:
         """Return the database's time and the rows of some small reads. It makes no other process wait."""
@@ -66,7 +76,7 @@ class Database(ABC):
 
     def write(self, sql: str, params: Sequence[Any] = ()) -> int:
         """Run one statement in a transaction of its own, and return how many rows it changed."""
-        return self.transact((), (), lambda now, rows: [(sql, params)])
+        return self.transact((), (), lambda now, rows, memo: [(sql, params)])
 
     def rows(self, sql: str, params: Sequence[Any] = ()) -> Iterator[Row]:
         """Stream a query's rows on a connection of its own, which makes no writer wait."""
@@ -85,7 +95,12 @@ class Database(ABC):
 
     @abstractmethod
     def _transact(
-        self, locks: Sequence[str] | None, reads: Sequence[Statement], work: Work, is_hold: bool = False
+        self,
+        locks: Sequence[str] | None,
+        reads: Sequence[Statement],
+        work: Work,
+        is_hold: bool = False,
+        ids: Set[str] | None = None,
     ) -> int: ...
 
     @abstractmethod
@@ -104,7 +119,7 @@ class Database(ABC):
     def _fetch(self, *reads: Statement) -> tuple[float, list[list[Row]]]:
         found = []
 
-        def keep(now: float, rows: list[list[Row]]) -> list[Statement]:
+        def keep(now: float, rows: list[list[Row]], memo: Memo) -> list[Statement]:
             found.append((now, rows))
             return []
 
@@ -125,7 +140,9 @@ class Database(ABC):
             self._transact(
                 [schema.LOCK],
                 [(schema.CREATE_VERSION, ()), (schema.READ_VERSION, ())],
-                lambda now, rows: [(sql, ()) for sql in schema.upgrade(self._version(rows[1]), self.dialect)],
+                lambda now, rows, memo: [
+                    (sql, ()) for sql in schema.upgrade(self._version(rows[1]), self.dialect)
+                ],
             )
         self._checked = True
 

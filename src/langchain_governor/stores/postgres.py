@@ -7,7 +7,7 @@ A transaction is two round trips: lock and read, then write and commit.
 import contextlib
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from typing import Any
 
 import psycopg
@@ -22,12 +22,11 @@ from langchain_governor.stores.postgres_wire import ANSWER_SECONDS, Connection, 
 CONNECTIONS = 8
 NOW = "CAST(EXTRACT(EPOCH FROM clock_timestamp()) * 1000000 AS BIGINT)"
 
+_BEGIN: Statement = ("BEGIN ISOLATION LEVEL READ COMMITTED", ())
 # A worker that freezes with a lock is cut off before those who wait for the lock give up.
-_BEGIN: list[Statement] = [
-    ("BEGIN ISOLATION LEVEL READ COMMITTED", ()),
-    ("SET LOCAL idle_in_transaction_session_timeout = '4s'", ()),
-    ("SET LOCAL lock_timeout = '5s'", ()),
-]
+_TIMEOUTS = (
+    "set_config('idle_in_transaction_session_timeout', '4s', true), set_config('lock_timeout', '5s', true)"
+)
 _DEFAULTS = {"connect_timeout": 3, "fallback_application_name": "langchain-governor", "keepalives_idle": 30}
 
 # Pools that came through a fork. Their sockets are the parent's, so they are never used, closed or collected.
@@ -65,7 +64,12 @@ class PostgreSQL(Database):
             self._pool, self._lock = None, threading.Lock()
 
     def _transact(
-        self, locks: Sequence[str] | None, reads: Sequence[Statement], work: Work, is_hold: bool = False
+        self,
+        locks: Sequence[str] | None,
+        reads: Sequence[Statement],
+        work: Work,
+        is_hold: bool = False,
+        ids: Set[str] | None = None,
     ) -> int:
         began = time.monotonic()
         may_retry = True
@@ -77,7 +81,7 @@ class PostgreSQL(Database):
                 try:
                     now, rows = _read(connection, locks, reads)
                     may_retry = False
-                    writes = work(now, rows)
+                    writes = work(now, rows, {})  # No memo: only a read can tell who else has written.
                     return 0 if locks is None else _write(connection, writes)
                 except BaseException:
                     connection.close()  # Which rolls back, whatever state the failure left.
@@ -134,14 +138,14 @@ class PostgreSQL(Database):
 def _read(
     connection: Connection, locks: Sequence[str] | None, reads: Sequence[Statement]
 ) -> tuple[float, list[list[Row]]]:
-    opening = [] if locks is None else list(_BEGIN)
-    if locks:
+    opening: list[Statement] = [(f"SELECT {NOW}", ())]
+    if locks is not None:
         # Advisory locks cover counters that have no row yet. Their one order rules out deadlock.
         keys = sorted({int(lock[:15], 16) for lock in locks})
-        opening.append(("SELECT " + ", ".join(["pg_advisory_xact_lock(?)"] * len(keys)), keys))
-    results = connection.exchange([*opening, (f"SELECT {NOW}", ()), *reads])
-    [(now,)], *rows = map(rows_of, results[len(opening) :])
-    return now / 1e6, rows
+        # One statement costs less than four. Its columns are worked out in order, so the time comes last.
+        opening = [_BEGIN, (f"SELECT {_TIMEOUTS}, {'pg_advisory_xact_lock(?), ' * len(keys)}{NOW}", keys)]
+    first, *results = connection.exchange([*opening, *reads])[len(opening) - 1 :]
+    return rows_of(first)[0][-1] / 1e6, [*map(rows_of, results)]
 
 
 def _write(connection: Connection, writes: Sequence[Statement]) -> int:

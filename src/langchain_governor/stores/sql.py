@@ -1,8 +1,9 @@
 """The store that processes share, on SQLite or PostgreSQL."""
 
 import logging
+import math
 import os
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence, Set
 from typing import TypeVar
 
 from langchain_governor.errors import StoreError
@@ -13,16 +14,15 @@ from langchain_governor.limits.settlement import Found, Ticket, lapse, settle
 from langchain_governor.limits.verdict import LimitStatus, LimitWarning
 from langchain_governor.models.event import UsageEvent
 from langchain_governor.stores import event_table, schema
-from langchain_governor.stores.database import Database, Row, Statement, UnstorableError, Work
+from langchain_governor.stores.counter_rows import Counters, select_counters
+from langchain_governor.stores.database import Database, Memo, Row, Statement, UnstorableError, Work
 from langchain_governor.stores.event_queries import EventQueries
 from langchain_governor.stores.rows import (
-    Counters,
     Lapse,
     digest,
     load_call,
     marks,
     microseconds,
-    select_counters,
     store_call,
     to_json,
 )
@@ -55,6 +55,7 @@ class SqlStore:
     """A `Store` in a database. Counters have a table of their own, so that no step reads the events.
 
     Every step may be repeated: a hold has one row, which the step that ends the hold deletes.
+    Holding and settling keep the database's memo, which has the counters that they saved and the open holds.
     """
 
     def __init__(self, database: Database, lease: float) -> None:
@@ -77,27 +78,28 @@ class SqlStore:
             claims = _claims(replacing) | claims
         verdicts: list[Ticket | Blocked] = []
 
-        def work(now: float, rows: list[list[Row]]) -> list[Statement]:
-            counters = Counters(rows[0])
-            writes = _end_hold(replacing, None, counters, rows[1], now, []) if replacing else []
-            mine = [counters[counter_id] for counter_id in ids]
-            turns = [counter.turn for counter in mine]
+        def work(now: float, rows: list[list[Row]], memo: Memo) -> list[Statement]:
+            counters = Counters(locks, rows, memo)
+            writes = _end_hold(replacing, None, counters, rows, memo, now, []) if replacing else []
+            mine = [*map(counters.__getitem__, ids)]
             verdict = admit(request, mine, now)
             if isinstance(verdict, Admitted):
                 ticket = Ticket(request, verdict, os.urandom(12).hex(), ids)
                 row = (ticket.id, microseconds(now + self.lease), store_call(ticket, now))
                 writes.append((_ADD_HOLD, row))
+                memo[ticket.id] = True
                 verdicts.append(ticket)
             else:
                 verdicts.append(verdict)
-                if not replacing and turns == [counter.turn for counter in mine]:
+                if not replacing and not any(counter.has_new_turn() for counter in mine):
                     return []
             return writes + counters.save(claims)
 
         locks = list(claims)
         reads = [select_counters(locks), _find(replacing)] if replacing else [select_counters(locks)]
+        wanted = {*locks, replacing.id} if replacing else claims.keys()
         try:
-            self.database.transact(locks, reads, work, is_hold=True)
+            self.database.transact(locks, reads, work, is_hold=True, ids=wanted)
         except StoreError as error:
             if not verdicts or not isinstance(verdicts[-1], Ticket):
                 raise
@@ -110,7 +112,7 @@ class SqlStore:
         """Record an event and charge it in place of a hold. With no event, only give up the hold."""
         record: list[Statement] = [(self._record, event_table.to_row(event))] if event else []
         if ticket is None:
-            self._with_event((), (), lambda now, rows: [], record)
+            self._with_event((), (), lambda now, rows, memo: [], record, frozenset())
             return []
         claims = _claims(ticket)
         if event is None:
@@ -119,20 +121,20 @@ class SqlStore:
             claims = {key: claim for key, claim in claims.items() if claim.rule.unit != "requests"}
         warnings: list[LimitWarning] = []
 
-        def work(now: float, rows: list[list[Row]]) -> list[Statement]:
+        def work(now: float, rows: list[list[Row]], memo: Memo) -> list[Statement]:
             warnings.clear()
-            counters = Counters(rows[0])
-            return _end_hold(ticket, event, counters, rows[1], now, warnings) + counters.save(claims)
+            counters = Counters(locks, rows, memo)
+            return _end_hold(ticket, event, counters, rows, memo, now, warnings) + counters.save(claims)
 
         locks = list(claims)
-        self._with_event(locks, [select_counters(locks), _find(ticket)], work, record)
+        self._with_event(locks, [select_counters(locks), _find(ticket)], work, record, {*locks, ticket.id})
         return warnings
 
     def read(self, claims: Sequence[Claim]) -> list[Counter]:
         """Return up-to-date copies of counters."""
         ids = [digest(claim.key) for claim in claims]
-        now, (rows,) = self.database.fetch(select_counters(ids))
-        counters = list(map(Counters(rows).__getitem__, ids))
+        now, rows = self.database.fetch(select_counters(ids))
+        counters: list[Counter] = list(map(Counters(ids, rows, {}).__getitem__, ids))
         for claim, counter in zip(claims, counters, strict=True):
             counter.advance(claim, now)
         return counters
@@ -147,8 +149,8 @@ class SqlStore:
         self._define()
         ids = [digest(claim.key)]
 
-        def work(now: float, rows: list[list[Row]]) -> list[Statement]:
-            counters = Counters(rows[0])
+        def work(now: float, rows: list[list[Row]], memo: Memo) -> list[Statement]:
+            counters = Counters(ids, rows, memo)
             change(counters[ids[0]], now)
             return counters.save({ids[0]: claim})
 
@@ -175,7 +177,7 @@ class SqlStore:
         self.database.transact(
             (),
             (),
-            lambda now, rows: [
+            lambda now, rows, memo: [
                 (
                     f"UPDATE governor_holds SET expires_us = ? WHERE id IN ({marks(ids)})",
                     (microseconds(now + self.lease), *ids),
@@ -196,13 +198,13 @@ class SqlStore:
         ids = [entry[0] for entry in lost.counters]
         record: list[Statement] = []
 
-        def work(now: float, rows: list[list[Row]]) -> list[Statement]:
+        def work(now: float, rows: list[list[Row]], memo: Memo) -> list[Statement]:
             record.clear()
             expires = rows[1][0][0]
             if expires is None or expires / 1e6 > now:  # Settled, renewed or reaped since it was listed.
                 return []
             record.append((self._record, event_table.to_row(lost.event)))
-            counters = Counters(rows[0])
+            counters = Counters(ids, rows, memo)
             for counter_id, opened, held, charge in lost.counters:
                 lapse(counters[counter_id], opened, held, charge, lost.enclosing)
             return [(_DROP_HOLD, [hold_id]), *counters.save(dict.fromkeys(ids))]
@@ -211,14 +213,21 @@ class SqlStore:
         return bool(record)
 
     def _with_event(
-        self, locks: Sequence[str], reads: Sequence[Statement], work: Work, record: list[Statement]
+        self,
+        locks: Sequence[str],
+        reads: Sequence[Statement],
+        work: Work,
+        record: list[Statement],
+        ids: Set[str] | None = None,
     ) -> None:
         """Run a transaction that also records an event. An event that can't be stored is still charged."""
         try:
-            self.database.transact(locks, reads, lambda now, rows: [*work(now, rows), *record])
+            self.database.transact(
+                locks, reads, lambda now, rows, memo: [*work(now, rows, memo), *record], ids=ids
+            )
         except UnstorableError as error:
             logger.error("A call was charged, but its event could not be stored. %s", error)
-            self.database.transact(locks, reads, work)
+            self.database.transact(locks, reads, work, ids=ids)
 
     def _delete_counters(self, condition: str, params: Sequence[object], limit: str = "") -> int:
         # Passing over the rows in use, since waiting for them in no set order could deadlock.
@@ -232,7 +241,7 @@ class SqlStore:
         self.database.transact(
             [schema.LOCK],
             (),
-            lambda now, rows: [
+            lambda now, rows, memo: [
                 (_DEFINE, (digest((r.identity,)), r.name, to_json(r.definition()), microseconds(now)))
                 for r in rules
             ],
@@ -252,12 +261,15 @@ def _end_hold(
     ticket: Ticket,
     event: UsageEvent | None,
     counters: Counters,
-    rows: list[Row],
+    rows: list[list[Row]],
+    memo: Memo,
     now: float,
     warnings: list[LimitWarning],
 ) -> list[Statement]:
     """Settle or release a hold in the counters, unless that was done before."""
-    expires, status = rows[0]
+    memo.pop(ticket.id, None)
+    # The reads are left out only if the memo has the hold.
+    expires, status = rows[1][0] if rows else (math.inf, None)
     found: Found
     writes: list[Statement] = []
     if expires is not None:
@@ -270,7 +282,7 @@ def _end_hold(
         found = "gone"
     else:
         return []
-    warnings += settle(ticket, event, [counters[key] for key in ticket.counter_ids], now, found)
+    warnings += settle(ticket, event, [*map(counters.__getitem__, ticket.counter_ids)], now, found)
     return writes
 
 

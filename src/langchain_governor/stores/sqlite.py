@@ -6,19 +6,20 @@ import random
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from pathlib import Path
 from typing import Any
 
 from langchain_governor.errors import ConfigurationError, StoreError
 from langchain_governor.stores import forking
-from langchain_governor.stores.database import Database, Row, Statement, UnstorableError, Work
+from langchain_governor.stores.database import Database, Memo, Row, Statement, UnstorableError, Work
 
 # How long a writer waits for a lock under which nothing is committed, and how long once that has happened.
 LOCK_SECONDS = 5.0
 _LOCK_SECONDS_WHEN_DOWN = 0.2
 # How long it waits while others keep committing.
 _BUSY_SECONDS = 30.0
+_MOST_IN_MEMO = 1024
 
 _jitter = (
     random.SystemRandom()
@@ -41,7 +42,9 @@ class SQLite(Database):
         self._path = Path(os.path.abspath(os.path.expanduser(path)))
         super().__init__(f"sqlite:///{self._path}", read_only=read_only)
         self._lock = threading.Lock()
-        self._connection: sqlite3.Connection | None = None
+        self._cursor: sqlite3.Cursor | None = None
+        self._memo: Memo = {}
+        self._memo_progress: object = None
         self._is_down = False
         self._readers: dict[sqlite3.Connection, threading.RLock] = {}
         self._readers_lock = threading.RLock()
@@ -79,17 +82,23 @@ class SQLite(Database):
         self._lock.release()
 
     def _transact(
-        self, locks: Sequence[str] | None, reads: Sequence[Statement], work: Work, is_hold: bool = False
+        self,
+        locks: Sequence[str] | None,
+        reads: Sequence[Statement],
+        work: Work,
+        is_hold: bool = False,
+        ids: Set[str] | None = None,
     ) -> int:
         began = time.monotonic()
         with self._lock:
             self.raise_if_failed_since(began)
             try:
-                connection = self._begin(writes=locks is not None, is_hold=is_hold)
-                execute = connection.execute
-                rows = [execute(*read).fetchall() for read in reads]
+                execute = self._begin(writes=locks is not None, is_hold=is_hold).execute
+                memo = {} if locks is None else self._recall(ids)
+                is_known = ids is not None and memo.keys() >= ids
+                rows = [] if is_known else [execute(*read).fetchall() for read in reads]
                 changed = 0
-                for write in work(round(time.time() * 1e6) / 1e6, rows):
+                for write in work(round(time.time() * 1e6) / 1e6, rows, memo):
                     changed = execute(*write).rowcount
                 execute("COMMIT")
             except BaseException as error:
@@ -104,27 +113,27 @@ class SQLite(Database):
                 self._is_down = False
             return changed
 
-    def _begin(self, *, writes: bool, is_hold: bool) -> sqlite3.Connection:
+    def _begin(self, *, writes: bool, is_hold: bool) -> sqlite3.Cursor:
         """Begin a transaction. SQLite's own waiting backs off so far that a busy neighbour can starve it."""
         began = stalled = time.monotonic()
         progress = None
         while True:
             try:
-                connection = self._connection or self._connect()
+                cursor = self._cursor or self._connect()
                 if writes:
                     # A hold does not wait for the disk: a power cut that loses it also ends its call.
-                    connection.execute(f"PRAGMA synchronous = {'NORMAL' if is_hold else 'FULL'}")
-                    connection.execute("BEGIN IMMEDIATE")
+                    cursor.execute("PRAGMA synchronous = NORMAL" if is_hold else "PRAGMA synchronous = FULL")
+                    cursor.execute("BEGIN IMMEDIATE")
                 else:
-                    connection.execute("BEGIN")
+                    cursor.execute("BEGIN")
                     self._progress()  # A deferred transaction meets a lock only at its first read.
-                return connection
+                return cursor
             except sqlite3.OperationalError as error:
                 if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY:
                     raise
                 now = time.monotonic()
-                if self._connection:
-                    self._connection.rollback()
+                if self._cursor:
+                    self._cursor.connection.rollback()
                     with contextlib.suppress(sqlite3.OperationalError):
                         if progress != (progress := self._progress()):
                             stalled = now
@@ -133,11 +142,18 @@ class SQLite(Database):
                     raise
                 time.sleep(_jitter.uniform(0.0005, 0.004))
 
+    def _recall(self, ids: Set[str] | None) -> Memo:
+        """Return the memo for a write that has begun. It lasts while no one else commits."""
+        progress = self._progress()
+        if ids is None or progress != self._memo_progress or len(self._memo) > _MOST_IN_MEMO:
+            self._memo, self._memo_progress = {}, progress
+        return self._memo
+
     def _progress(self) -> object:
         """Return something that changes whenever another connection commits."""
-        return self._connection and self._connection.execute("PRAGMA data_version").fetchone()
+        return self._cursor and self._cursor.execute("PRAGMA data_version").fetchall()
 
-    def _connect(self) -> sqlite3.Connection:
+    def _connect(self) -> sqlite3.Cursor:
         connection = self._open("ro" if self._read_only else "rwc", timeout=0)
         try:
             if not self._read_only:
@@ -145,17 +161,19 @@ class SQLite(Database):
         except BaseException:
             connection.close()
             raise
-        self._connection = connection
-        return connection
+        self._cursor = connection.cursor()
+        return self._cursor
 
     def _open(self, mode: str, timeout: float) -> sqlite3.Connection:
         uri = f"{self._path.as_uri()}?mode={mode}"
         return sqlite3.connect(uri, timeout=timeout, isolation_level=None, check_same_thread=False, uri=True)
 
     def _disconnect(self) -> None:
-        connection, self._connection = self._connection, None
-        if connection:
-            connection.close()
+        cursor, self._cursor = self._cursor, None
+        self._memo = {}  # It may tell of what was rolled back, and the next connection counts progress anew.
+        if cursor:
+            cursor.close()  # Or its statement, and with that the lock, could outlive the connection.
+            cursor.connection.close()
 
     def _rows(self, sql: str, params: Sequence[Any]) -> Iterator[Row]:
         lock = threading.RLock()  # Held while SQLite runs, so that a fork comes between two batches.

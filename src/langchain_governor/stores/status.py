@@ -7,8 +7,9 @@ from langchain_governor.limits.explain import overview
 from langchain_governor.limits.rule import Claim, Rule
 from langchain_governor.limits.settlement import lapse
 from langchain_governor.limits.verdict import LimitStatus
+from langchain_governor.stores.counter_rows import COUNTER_COLUMNS, load_counter
 from langchain_governor.stores.database import Database
-from langchain_governor.stores.rows import COUNTER_COLUMNS, load_call, load_counter, microseconds
+from langchain_governor.stores.rows import load_call, microseconds
 
 
 def stored_statuses(database: Database) -> list[LimitStatus]:
@@ -32,7 +33,7 @@ def stored_statuses(database: Database) -> list[LimitStatus]:
         for counter_id, opened, held, lost in call.counters:
             if counter_id in buckets and held <= buckets[counter_id][1].held:
                 lapse(buckets[counter_id][1], opened, held, lost, call.enclosing)
-    for claim, counter in buckets.values():
-        counter.advance(claim, now)
+    for claim, stored in buckets.values():
+        stored.advance(claim, now)
     latest = max((defined for _, _, defined in limits), default=None)
     return overview(buckets.values(), [rules[id_] for id_, _, defined in limits if defined == latest], now)
