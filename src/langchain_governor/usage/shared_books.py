@@ -8,6 +8,7 @@ import time
 import weakref
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from typing import TypeVar
 
 from langchain_governor._io import IO
@@ -87,20 +88,11 @@ class SharedBooks(Books):
 
     async def admit(self, request: Request, replacing: Ticket | None, io: IO) -> Ticket | Blocked:
         """Ask the store once. Whatever goes wrong, nothing stays held."""
-
-        def ask() -> Ticket | Blocked:
-            try:
-                return self.store.admit(request, replacing)
-            except InDoubtError as error:
-                self._write_later(error.ticket, None)
-                raise
-
-        def release(verdict: Ticket | Blocked) -> None:
-            if isinstance(verdict, Ticket):
-                self._write_later(verdict, None)
-
         try:
-            verdict = await self.call(io, ask, release)
+            if io.is_async:
+                verdict = await self.call(io, partial(self._ask, request, replacing), self._release_later)
+            else:
+                verdict = self._ask(request, replacing)
         except BaseException:
             if replacing:
                 self._write_later(replacing, None)
@@ -120,9 +112,12 @@ class SharedBooks(Books):
         try:
             # While the store is down, a paid reply does not wait to find that out again.
             if not self._is_down:
-                warnings = await self.call(
-                    io, lambda: self._write(ticket, event), lambda late: self._announce(None, late)
-                )
+                if io.is_async:
+                    warnings = await self.call(
+                        io, partial(self._write, ticket, event), partial(self._announce, None)
+                    )
+                else:
+                    warnings = self._write(ticket, event)
                 written = True
         except StoreError as error:
             self._went_down(error)
@@ -208,6 +203,17 @@ class SharedBooks(Books):
                 if time.monotonic() > deadline:
                     return logger.error("The process is exiting with calls unrecorded. %s", error)
                 time.sleep(_RETRY_SECONDS)
+
+    def _ask(self, request: Request, replacing: Ticket | None) -> Ticket | Blocked:
+        try:
+            return self.store.admit(request, replacing)
+        except InDoubtError as error:
+            self._write_later(error.ticket, None)
+            raise
+
+    def _release_later(self, verdict: Ticket | Blocked) -> None:
+        if isinstance(verdict, Ticket):
+            self._write_later(verdict, None)
 
     def _write_later(self, ticket: Ticket | None, event: UsageEvent | None) -> None:
         if event and event.status == "refused" and len(self._pending) >= _MOST_PENDING_REFUSALS:
