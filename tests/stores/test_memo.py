@@ -222,6 +222,8 @@ def test_a_walk_leaves_the_same_rows_with_the_memo_as_without(tmp_path, open_des
             if isinstance(hold, Hold):
                 holds.append(hold)
             seen.append(store.database.fetch(("SELECT * FROM governor_counters ORDER BY id", ())))
+        for hold in holds:  # Or later calls of this thread would count as inside a tool.
+            books.release(hold)
         return seen
 
     remembered = walk(f"sqlite:///{tmp_path}/with.db")

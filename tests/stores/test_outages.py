@@ -10,6 +10,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 
+import psycopg
 import pytest
 from langchain.agents import create_agent
 
@@ -115,6 +116,34 @@ def test_a_pooler_that_goes_silent_is_given_up_on(postgres, postgres_url, open_d
         until(lambda: books.call("0.1") is None)
         assert books.figures() == [("0.2", "0")]
         books.recorder.close()
+
+
+def test_postgres_sets_its_time_limits_then_locks_then_reads_the_clock(postgres_url, open_desk):
+    database = open_desk(postgres_url).ledger.books.store.database
+    database.fetch()
+    settings = (
+        "SELECT current_setting('lock_timeout'), current_setting('idle_in_transaction_session_timeout')"
+    )
+    seen = []
+
+    def work(now, rows, memo):
+        seen.append((now, rows))
+        return []
+
+    with psycopg.connect(postgres_url) as other, ThreadPoolExecutor(1) as pool:
+        other.execute("SELECT pg_advisory_xact_lock(10)")
+        waiter = pool.submit(database.transact, ["a"], [(settings, ())], work)
+        until(lambda: other.execute("SELECT 1 FROM pg_locks WHERE NOT granted").fetchall())
+        [(freed,)] = other.execute("SELECT clock_timestamp()")
+        other.commit()
+        waiter.result(PATIENCE)
+        [(now, rows)] = seen
+        assert now >= freed.timestamp()
+        assert rows == [[("5s", "4s")]]
+        assert database.fetch((settings, ()))[1] == [[("0", "0")]]
+        other.execute("SELECT pg_advisory_xact_lock(10)")
+        with pytest.raises(StoreError, match="lock timeout"):
+            database.transact(["a"], (), work)
 
 
 def test_a_full_disk_refuses_calls_and_the_charge_is_written_at_exit(sqlite_url, open_desk):

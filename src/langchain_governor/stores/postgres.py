@@ -8,18 +8,19 @@ import contextlib
 import threading
 import time
 from collections.abc import Iterator, Sequence, Set
+from functools import cache
 from typing import Any
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
-from psycopg_pool import ConnectionPool, PoolClosed
+from psycopg_pool import PoolClosed
 
 from langchain_governor.errors import ConfigurationError, StoreError
 from langchain_governor.stores import forking
 from langchain_governor.stores.database import Database, Row, Statement, UnstorableError, Work
-from langchain_governor.stores.postgres_wire import ANSWER_SECONDS, Connection, NoAnswerError, marked, rows_of
+from langchain_governor.stores.postgres_pool import Pool
+from langchain_governor.stores.postgres_wire import Connection, NoAnswerError, marked, rows_of
 
-CONNECTIONS = 8
 NOW = "CAST(EXTRACT(EPOCH FROM clock_timestamp()) * 1000000 AS BIGINT)"
 
 _BEGIN: Statement = ("BEGIN ISOLATION LEVEL READ COMMITTED", ())
@@ -47,7 +48,7 @@ class PostgreSQL(Database):
         self._options: dict[str, Any] = _DEFAULTS | given | {"client_encoding": "UTF8", "autocommit": True}
         self._options |= {"prepare_threshold": None, "cursor_factory": psycopg.ClientCursor}
         self._lock = threading.Lock()
-        self._pool: ConnectionPool[Connection] | None = None
+        self._pool: Pool | None = None
         forking.watch(self)
 
     def close(self) -> None:
@@ -77,7 +78,7 @@ class PostgreSQL(Database):
             pool = self._pool or self._open_pool(began)
             connection = None
             try:
-                connection = pool.getconn()
+                connection = pool.take()
                 try:
                     now, rows = _read(connection, locks, reads)
                     may_retry = False
@@ -87,7 +88,7 @@ class PostgreSQL(Database):
                     connection.close()  # Which rolls back, whatever state the failure left.
                     raise
                 finally:
-                    pool.putconn(connection)
+                    pool.give_back(connection)
             except (psycopg.DataError, psycopg.IntegrityError) as error:
                 raise UnstorableError(self._describe(_reason(error))) from None
             except psycopg.Error as error:
@@ -99,7 +100,7 @@ class PostgreSQL(Database):
                     raise failure from None
                 may_retry = False
 
-    def _open_pool(self, began: float) -> ConnectionPool[Connection]:
+    def _open_pool(self, began: float) -> Pool:
         with self._lock:
             if self._pool is None:
                 self.raise_if_failed_since(began)
@@ -108,19 +109,10 @@ class PostgreSQL(Database):
                     Connection.connect(**self._options).close()
                 except psycopg.Error as error:
                     raise self._failed(_reason(error)) from None
-                self._pool = ConnectionPool(
-                    connection_class=Connection,
-                    kwargs=self._options,
-                    min_size=1,
-                    max_size=CONNECTIONS,
-                    num_workers=1,
-                    timeout=ANSWER_SECONDS,
-                    name="langchain-governor",
-                    open=True,
-                )
+                self._pool = Pool(self._options)
             return self._pool
 
-    def _discard(self, pool: ConnectionPool[Connection] | None) -> None:
+    def _discard(self, pool: Pool | None) -> None:
         if pool is not None:
             if self._pool is pool:
                 self._pool = None
@@ -138,14 +130,17 @@ class PostgreSQL(Database):
 def _read(
     connection: Connection, locks: Sequence[str] | None, reads: Sequence[Statement]
 ) -> tuple[float, list[list[Row]]]:
-    opening: list[Statement] = [(f"SELECT {NOW}", ())]
-    if locks is not None:
-        # Advisory locks cover counters that have no row yet. Their one order rules out deadlock.
-        keys = sorted({int(lock[:15], 16) for lock in locks})
-        # One statement costs less than four. Its columns are worked out in order, so the time comes last.
-        opening = [_BEGIN, (f"SELECT {_TIMEOUTS}, {'pg_advisory_xact_lock(?), ' * len(keys)}{NOW}", keys)]
+    # Advisory locks cover counters that have no row yet. Their one order rules out deadlock.
+    keys = sorted({int(lock[:15], 16) for lock in locks or ()})
+    opening = [(f"SELECT {NOW}", keys)] if locks is None else [_BEGIN, (_locking(len(keys), NOW), keys)]
     first, *results = connection.exchange([*opening, *reads])[len(opening) - 1 :]
-    return rows_of(first)[0][-1] / 1e6, [*map(rows_of, results)]
+    return int(first.get_value(0, first.nfields - 1) or 0) / 1e6, [*map(rows_of, results)]
+
+
+@cache
+def _locking(count: int, now: str) -> str:
+    # One statement costs less than four. Its columns are worked out in order, so the time comes last.
+    return f"SELECT {_TIMEOUTS}, {'pg_advisory_xact_lock(?), ' * count}{now}"
 
 
 def _write(connection: Connection, writes: Sequence[Statement]) -> int:

@@ -3,6 +3,8 @@
 import selectors
 import time
 from collections.abc import Sequence
+from functools import cached_property, lru_cache
+from itertools import compress
 from typing import Any
 
 import psycopg
@@ -13,8 +15,9 @@ from langchain_governor.stores.database import Row, Statement
 
 ANSWER_SECONDS = 6.0
 
-_MOST_PREPARED = 64
+_MOST_PREPARED = 100
 _MOST_PARAMETERS = 64
+_FAILED = pq.ExecStatus.FATAL_ERROR
 _INTEGER_TYPES = (20, 21, 23)
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
@@ -26,63 +29,71 @@ class NoAnswerError(psycopg.OperationalError):
 class Connection(psycopg.Connection[Row]):
     """A connection that prepares its statements, unless a pooler may hand each to another session."""
 
-    _prepared_names: dict[str, str] | None = None
+    _prepared_names: dict[str, bytes] | None = None
     _is_direct = False
 
     def exchange(self, statements: Sequence[Statement]) -> list[PGresult]:
-        """Run statements as one message, and return their results. After an error, close the connection."""
+        """Run statements as one pipeline, and return their results. After an error, close the connection."""
+        pgconn = self.pgconn
         if self._prepared_names is None:
-            # A pooler makes up the process id that it greets a client with.
-            (answer,) = self._send("SELECT pg_backend_pid()")
-            self._is_direct = rows_of(answer) == [(self.pgconn.backend_pid,)]
+            pgconn.enter_pipeline_mode()
             self._prepared_names = {}
-        escape = pq.Escaping(self.pgconn).escape_literal
+            # A pooler makes up the process id that it greets a client with.
+            (answer,) = self.exchange([("SELECT pg_backend_pid()", ())])
+            self._is_direct = rows_of(answer) == [(pgconn.backend_pid,)]
         names = self._prepared_names
-        parts, wanted = [], []
+        wanted = []
         for sql, params in statements:
-            values = [
-                "NULL"
-                if value is None
-                else str(value)
-                if type(value) is int
-                else escape(str(value).encode()).decode()
-                for value in params
-            ]
             name = names.get(sql)
             if (
                 not name
                 and self._is_direct
-                and 0 < len(params) <= _MOST_PARAMETERS
+                and len(params) <= _MOST_PARAMETERS
                 and len(names) < _MOST_PREPARED
             ):
-                name = names[sql] = f"governor_{len(names)}"
-                parts.append(f"PREPARE {name} AS {_fill(sql, [f'${n + 1}' for n in range(len(params))])}")
-            wanted.append(len(parts))
-            parts.append(f"EXECUTE {name}({','.join(values)})" if name else _fill(sql, values))
-        results = self._send(";".join(parts))
-        return [results[index] for index in wanted]
+                name = names[sql] = b"governor_%d" % len(names)
+                pgconn.send_prepare(name, _numbered(sql))
+                wanted.append(False)
+            values = [None if value is None else f"{value}".encode() for value in params] if params else None
+            if name:
+                pgconn.send_query_prepared(name, values)
+            else:
+                pgconn.send_query_params(_numbered(sql), values)
+            wanted.append(True)
+        return [*compress(self._results(len(wanted)), wanted)]
 
-    def _send(self, sql: str) -> list[PGresult]:
+    def _results(self, count: int) -> list[PGresult]:
+        """Send the commands that are queued, and return the result of each."""
         pgconn = self.pgconn
         deadline = time.monotonic() + ANSWER_SECONDS
-        pgconn.send_query(sql.encode())
+        pgconn.pipeline_sync()
         while pgconn.flush():
-            self._await(selectors.EVENT_READ | selectors.EVENT_WRITE, deadline)
-        results: list[PGresult] = []
-        while True:
+            self._await(self._watch(selectors.EVENT_READ | selectors.EVENT_WRITE), deadline)
+        results = []
+        for _ in range(count + 1):  # The last marks the end of the pipeline.
             while pgconn.is_busy():
-                self._await(selectors.EVENT_READ, deadline)
-            if (result := pgconn.get_result()) is None:
-                return results
-            if result.status == pq.ExecStatus.FATAL_ERROR:
+                self._await(self._readable, deadline)
+            result = pgconn.get_result()
+            if result is None:
+                raise psycopg.OperationalError("the connection was lost")
+            if result.status == _FAILED:
                 raise _error(result)
             results.append(result)
+            pgconn.get_result()  # The `None` after each, which never waits.
+        return results[:-1]
 
-    def _await(self, events: int, deadline: float) -> None:
-        with _Selector() as selector:
-            selector.register(self.pgconn.socket, events)
-            if not selector.select(deadline - time.monotonic()):
-                raise NoAnswerError(f"it gave no answer in {ANSWER_SECONDS:g} seconds")
+    @cached_property
+    def _readable(self) -> selectors.BaseSelector:
+        return self._watch(selectors.EVENT_READ)
+
+    def _watch(self, events: int) -> selectors.BaseSelector:
+        selector = _Selector()  # Of a kind that holds no descriptor, and so needs no closing.
+        selector.register(self.pgconn.socket, events)
+        return selector
+
+    def _await(self, selector: selectors.BaseSelector, deadline: float) -> None:
+        if not selector.select(deadline - time.monotonic()):
+            raise NoAnswerError(f"it gave no answer in {ANSWER_SECONDS:g} seconds")
         self.pgconn.consume_input()
 
 
@@ -103,8 +114,10 @@ def marked(sql: str) -> str:
     return sql.replace("%", "%%").replace("?", "%s")
 
 
-def _fill(sql: str, values: list[str]) -> str:
-    return marked(sql) % tuple(values)
+@lru_cache(maxsize=_MOST_PREPARED)
+def _numbered(sql: str) -> bytes:
+    """Return a statement with `$1`, `$2` and so on for its `?`s."""
+    return (marked(sql) % tuple(f"${n + 1}" for n in range(sql.count("?")))).encode()
 
 
 def _error(result: PGresult) -> psycopg.Error:
