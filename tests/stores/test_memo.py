@@ -119,6 +119,16 @@ def test_a_commit_that_failed_is_forgotten(worker, step):
     assert (worker.figures(), worker.recorder.summary().calls) == ([("0.7", "0")], 3)
 
 
+def test_what_a_refusal_did_not_write_is_forgotten(sqlite_url, open_desk, monkeypatch):
+    clock, books = Clock(sqlite_url, monkeypatch), open_desk(sqlite_url, Budget(usd=1, window="hour"))
+    books.call("0.1")
+    clock.advance(3_600)
+    assert books.call("2").reason == "exhausted"
+    clock.advance(5)
+    books.call("0.1")
+    assert list(database_of(books).rows("SELECT opened_us FROM governor_counters")) == [(clock.now * 1e6,)]
+
+
 def test_an_interrupted_step_is_forgotten(worker, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
