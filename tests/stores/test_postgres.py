@@ -102,3 +102,9 @@ def test_a_write_that_fails_undoes_those_before_it(url):
         with pytest.raises(StoreError, match="no_such_column"):
             database.transact((), (), lambda now, rows, memo: writes)
         assert database.fetch(("SELECT version FROM governor_schema", ()))[1] == [[(1,)]]
+
+
+def test_the_server_probes_a_silent_worker_but_not_a_poolers_shared_session(url, postgres_url):
+    with closing(open_database(url, read_only=False)) as database:
+        _, [[(idle,)]] = database.fetch(("SELECT current_setting('tcp_keepalives_idle')", ()))
+    assert (idle == "10") is (url == postgres_url)

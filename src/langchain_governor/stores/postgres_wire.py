@@ -17,6 +17,11 @@ ANSWER_SECONDS = 6.0
 
 _MOST_PREPARED = 100
 _MOST_PARAMETERS = 64
+# A host that vanishes halfway through a pipeline is not idle to the server, and would keep its locks.
+_PROBE_CLIENT = (
+    "SELECT set_config('tcp_keepalives_idle', '10', false), "
+    "set_config('tcp_keepalives_interval', '3', false), set_config('tcp_keepalives_count', '3', false)"
+)
 _FAILED = pq.ExecStatus.FATAL_ERROR
 _INTEGER_TYPES = (20, 21, 23)
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
@@ -41,6 +46,8 @@ class Connection(psycopg.Connection[Row]):
             # A pooler makes up the process id that it greets a client with.
             (answer,) = self.exchange([("SELECT pg_backend_pid()", ())])
             self._is_direct = rows_of(answer) == [(pgconn.backend_pid,)]
+            if self._is_direct:
+                self.exchange([(_PROBE_CLIENT, ())])
         names = self._prepared_names
         wanted = []
         for sql, params in statements:

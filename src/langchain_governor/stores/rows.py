@@ -8,8 +8,6 @@ from hashlib import sha256
 from typing import Any, NamedTuple
 from uuid import UUID
 
-import pydantic_core
-
 from langchain_governor.limits.demand import Demand
 from langchain_governor.limits.rule import Key
 from langchain_governor.limits.settlement import Ticket, unsent_event
@@ -55,7 +53,7 @@ def store_call(ticket: Ticket, now: float) -> str:
     demand, admitted = ticket.request.demand, ticket.admitted
     origin = demand.origin
     runtime_uuid, parent_uuid = origin["runtime_uuid"], origin["parent_uuid"]
-    return _to_json_quickly(
+    return to_json(
         {
             "id": demand.id,
             "time": now,
@@ -77,14 +75,6 @@ def store_call(ticket: Ticket, now: float) -> str:
             ],
         }
     )
-
-
-def _to_json_quickly(value: object) -> str:
-    """Like `to_json`, in a quarter of the time. It spells some values otherwise, so no digest may use it."""
-    try:
-        return pydantic_core.to_json(value).decode("ascii")
-    except (UnicodeDecodeError, pydantic_core.PydanticSerializationError):  # The second is a lone surrogate.
-        return to_json(value)
 
 
 def load_call(text: str) -> Lapse:

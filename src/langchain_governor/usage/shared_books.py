@@ -89,10 +89,7 @@ class SharedBooks(Books):
     async def admit(self, request: Request, replacing: Ticket | None, io: IO) -> Ticket | Blocked:
         """Ask the store once. Whatever goes wrong, nothing stays held."""
         try:
-            if io.is_async:
-                verdict = await self.call(io, partial(self._ask, request, replacing), self._release_later)
-            else:
-                verdict = self._ask(request, replacing)
+            verdict = await self.call(io, partial(self._ask, request, replacing), self._release_later)
         except BaseException:
             if replacing:
                 self._write_later(replacing, None)
@@ -112,12 +109,8 @@ class SharedBooks(Books):
         try:
             # While the store is down, a paid reply does not wait to find that out again.
             if not self._is_down:
-                if io.is_async:
-                    warnings = await self.call(
-                        io, partial(self._write, ticket, event), partial(self._announce, None)
-                    )
-                else:
-                    warnings = self._write(ticket, event)
+                write = partial(self._write, ticket, event)
+                warnings = await self.call(io, write, partial(self._announce, None))
                 written = True
         except StoreError as error:
             self._went_down(error)
