@@ -311,6 +311,19 @@ def test_a_call_that_is_only_seen_is_cut_off_when_the_money_runs_out(provider, m
     assert Decimal("0.007") < event.cost_usd <= Decimal("0.01")
 
 
+@pytest.mark.parametrize("wrapper", ["retry", "fallback"])
+def test_a_reply_that_was_cut_off_is_not_sent_again(provider, mode, wrapper):
+    provider.respond = lambda request: "word " * 7_000
+    recorder, model = recorder_with(Budget(usd=0.1)), provider.model()
+    wrapped = {
+        "retry": model.with_retry(stop_after_attempt=2, wait_exponential_jitter=False),
+        "fallback": model.with_fallbacks([provider.model("gemini")]),
+    }
+    with pytest.raises(BudgetExceededError):
+        mode.invoke(create_agent(wrapped[wrapper], middleware=[AccountingMiddleware(recorder)]), ASK)
+    assert (len(provider.requests), held(recorder)) == (1, 0)
+
+
 def test_a_call_is_not_made_to_stream_if_that_would_lose_its_usage(provider, mode):
     config = {"callbacks": [UsageCallbackHandler(recorder_with(Budget(usd=0.01)))]}
     mode.invoke(provider.model(stream_usage=False), "Hi", config)

@@ -6,13 +6,14 @@ import sys
 import threading
 import tracemalloc
 from operator import is_
+from typing import Any, ClassVar
 from uuid import uuid4
 
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.structured_output import ProviderStrategy, ToolStrategy
 from langchain_core.messages import AIMessage, ChatMessage, HumanMessage, SystemMessage, ToolMessage
-from langchain_core.tools import tool
+from langchain_core.tools import BaseTool, tool
 from langgraph.checkpoint.memory import InMemorySaver
 from pydantic import BaseModel, Field
 
@@ -131,6 +132,17 @@ def test_a_tool_edited_in_place_is_counted_again():
     declared["input_schema"]["properties"]["q"]["description"] = words(200)
     own.description = words(300)
     assert total([], tools=[declared, own]) - before == pytest.approx(500, abs=15)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("field", ["name", "args_schema"])
+def test_a_tool_whose_field_is_a_class_variable_counts_the_same(field):
+    fields = {"name": look.name, "description": look.description, "args_schema": look.args_schema}
+    kinds = {name: ClassVar[Any] if name == field else Any for name in fields}
+    own = type(
+        "Own", (BaseTool,), {"__module__": __name__, "__annotations__": kinds, "_run": print, **fields}
+    )
+    assert total([], tools=[own()]) == total([], tools=[look])
 
 
 @pytest.mark.parametrize("api", APIS)

@@ -233,6 +233,14 @@ def test_a_plain_subagents_cap_is_lowered_to_fit_a_budget(provider, mode, own, e
     assert "middleware" not in PLAIN
 
 
+def test_one_exports_subagents_can_serve_a_second_registry(provider):
+    first, second = registry_of(), registry_of()
+    specs = playing(first, "main").to_deep_agent_kwargs([PLAIN])["subagents"]
+    provider.script(Reply(tool_calls=[task("plain")]), "Done.", "Done.")
+    create_deep_agent(**playing(second, "main").to_deep_agent_kwargs(specs)).invoke(GO)
+    assert second.summary().calls == len(provider.requests) == 3
+
+
 def test_a_plain_subagent_keeps_its_own_accounting_and_gains_the_parents(provider, mode):
     registry, audit = registry_of(Budget(usd=0.10), max_tokens=None), UsageRecorder()
     plain = PLAIN | {"middleware": [ContextGuardMiddleware(), AccountingMiddleware(audit)]}

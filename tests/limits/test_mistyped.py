@@ -29,6 +29,7 @@ FILE = 'layers = ["org"]\n[profiles.writer]\nmodel = "openai:gpt-5.4-mini"\n[pur
         ({"teams": "search"}, "Write 'team'"),
         ({"MODEL": "gpt-5.4-mini"}, "Write 'model'"),
         ({"provider": "openai"}, "by model or purpose"),
+        ({"provider": "OpenAI"}, "by model or purpose"),
         ({"kind": "chat"}, "by model or purpose"),
     ],
 )
@@ -50,6 +51,31 @@ def test_a_label_of_the_users_own_limits_its_calls(provider, mode, label):
     mode.invoke(agent, {"messages": "Hi"}, {"metadata": {"user": "y", "purpose": "x"}})
     with pytest.raises(BudgetExceededError):
         mode.invoke(agent, {"messages": "Hi"}, {"metadata": {label: "x"}})
+
+
+@pytest.mark.parametrize(
+    ("where", "declared"),
+    [
+        ({"subaccount": 7}, ["account"]),
+        ({"user_id": 7}, ["user_id"]),
+        ({"user_id": 7, "purpose": "research"}, []),
+        ({"user_id": 8}, []),
+    ],
+)
+def test_a_call_that_is_outside_a_limit_for_a_reason_goes(provider, where, declared):
+    recorder = UsageRecorder(limits=[Budget(calls=0, where=where)], labels=declared)
+    agent = create_agent(provider.model(), middleware=[AccountingMiddleware(recorder)])
+    agent.invoke({"messages": "Hi"}, {"metadata": {"user": 7, "account": 7}})
+    assert recorder.summary().calls == 1
+
+
+def test_a_profiles_key_may_be_its_model_as_people_type_it(provider, monkeypatch):
+    for variable, value in provider.env.items():
+        monkeypatch.setenv(variable, value)
+    name = "claude-sonnet-4.6"
+    recorder = UsageRecorder(limits=[Budget(calls=0, where={"model": name})])
+    with pytest.raises(BudgetExceededError):
+        LLMRegistry.from_profiles({name: ChatModelProfile(model=name)}, recorder)[name].invoke("Hi")
 
 
 @pytest.mark.parametrize(

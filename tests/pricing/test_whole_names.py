@@ -76,6 +76,8 @@ def test_the_price_of_a_fine_tuned_model_wins_over_the_catalogs(provider):
     [
         ("qwen2.5:7b", "ollama", "qwen2.5:7b"),
         ("acme:big", "acme", "big"),
+        ("acme:v2", "acme", "v2"),
+        ("acme:latest", "acme", "latest"),
         ("amazon.nova-pro-v1:0", "amazon_bedrock", "amazon.nova-pro-v1:0"),
         ("google_genai:gemini-2.5-flash", "google_genai", "gemini-2.5-flash"),
         ("GPT-5-4-mini", "openai", "gpt-5.4-mini"),
@@ -96,6 +98,31 @@ def test_a_price_and_a_limit_read_an_id_alike(key, seller, name):
     assert recorder.events()[0].cost_source == "custom"
     with pytest.raises(BudgetExceededError):
         llm.invoke("Hi")
+
+
+@pytest.mark.parametrize(("key", "name"), [("acme:big", "acme/big"), ("acme/big", "acme:big")])
+def test_a_functions_price_may_have_the_other_separator(key, name):
+    runtime = Runtime(call=answer, model=name, recorder=UsageRecorder(prices=tariff(key)))
+    runtime.exec("Hi")
+    assert runtime.recorder.events()[0].cost_source == "custom"
+
+
+def test_a_limit_on_a_name_with_a_colon_leaves_its_last_part_alone():
+    recorder = UsageRecorder(limits=[Budget(usd=0, where={"model": "premium:search"})])
+    with recorder.spend("search", usd=1):
+        pass
+    with pytest.raises(BudgetExceededError), recorder.spend("premium:search", usd=1):
+        pass
+
+
+@pytest.mark.parametrize("name", ["x-ai/grok-4:online", "openai/gpt-4o:online"])
+def test_a_gateways_name_finds_its_own_bucket(provider, name):
+    recorder = UsageRecorder(limits=[Budget(calls=1, per="model", name="each")])
+    llm = LLM.from_model(provider.model(model=name), recorder)
+    llm.invoke("Hi")
+    recorder.grant("each", 1, model=name)
+    llm.invoke("Hi")
+    assert recorder.status(model=name)[0].spent == 2
 
 
 @pytest.mark.parametrize("name", LOCAL)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
-from operator import attrgetter, itemgetter
+from operator import attrgetter
 from typing import Any
 
 from langchain_core.tools import BaseTool
@@ -22,19 +22,19 @@ _BUILT_IN = {
     "browser_toolset": 6600,
     "computer_2": 1235,
 }
-_FIELDS, _SOURCE = attrgetter("__dict__"), itemgetter("name", "description", "args_schema", "extras")
+_SOURCE = attrgetter("name", "description", "args_schema", "extras", "__class__")
 _FORMAT_KEYS = ("response_format", "output_config", "response_json_schema", "response_schema", "text")
 _SCHEMA_KEYS = ("parameters", "input_schema", "parameters_json_schema", "parametersJsonSchema")
 
 
 def tool_label(tool: Any) -> object:
     """Return a cheap key for a tool or a response format. Two may share one."""
-    if type(tool) is dict:
+    if isinstance(tool, dict):
         inner = tool.get("function")
         named = inner if isinstance(inner, dict) else tool
         return str(named.get("name") or named.get("title"))
     fields = getattr(tool, "__dict__", {})
-    return (fields["name"], id(fields["args_schema"])) if "args_schema" in fields else id(tool)
+    return (fields.get("name"), id(fields["args_schema"])) if "args_schema" in fields else id(tool)
 
 
 def tool_sources(tools: Sequence[Any]) -> list[object]:
@@ -42,10 +42,9 @@ def tool_sources(tools: Sequence[Any]) -> list[object]:
     if type(tools[0]) is dict and set(map(type, tools)) == {dict}:
         return list(tools)
     try:
-        # Flat, so the collector has less to do.
-        return [*map(type, tools), *chain.from_iterable(map(_SOURCE, map(_FIELDS, tools)))]
-    except (AttributeError, KeyError):  # Some are dicts, classes or functions.
-        return [(type(tool), _SOURCE(vars(tool))) if isinstance(tool, BaseTool) else tool for tool in tools]
+        return list(chain.from_iterable(map(_SOURCE, tools)))  # Flat, so the collector has less to do.
+    except AttributeError:  # Some are dicts, classes or functions.
+        return [_SOURCE(tool) if isinstance(tool, BaseTool) else tool for tool in tools]
 
 
 def tool_options(tool: Any) -> Mapping[str, Any]:

@@ -20,7 +20,7 @@ from langchain_governor._settings import Settings
 from langchain_governor.config.overrides import Layered, Override, OverrideIndex, apply
 from langchain_governor.config.problems import word
 from langchain_governor.errors import ConfigurationError, meant_for, suggest
-from langchain_governor.limits.label_values import BUILT_IN
+from langchain_governor.limits.label_values import BUILT_IN, bare_model
 from langchain_governor.limits.rule import Rule
 from langchain_governor.models.cooldown import Cooldown
 from langchain_governor.models.profile import ChatModelProfile
@@ -99,7 +99,8 @@ class ModelPlan(Settings):
                     f"The limit {rule.name!r} would never apply: {purpose!r} is not a purpose. "
                     f"{suggest(meant, self.purposes)}"
                 )
-            if model in by_name and all(model not in (p.name, p.model) for _, p in self.every_profile()):
+            names = {model, bare_model(model)}
+            if model in by_name and all(profile.name not in names for _, profile in self.every_profile()):
                 raise ConfigurationError(
                     f"The limit {rule.name!r} would never apply: where.model names the profile {model!r}. "
                     f"Write its model, {by_name[model].model!r}. For a priced tool, rename the profile."

@@ -257,6 +257,9 @@ class Offer:
 
     async def claim(self, call: Call, can_wait: bool, io: IO) -> Hold:
         """Return the hold for a call that started while this offer was being sent, but differs from it."""
+        for earlier in self._calls:  # `with_retry` and `with_fallbacks` take a budget stop for a failure.
+            if earlier.stream:
+                earlier.stream.stop_if_cut_off()
         target = call.shape.target
         profile = None
         if target[:2] == self._terms.shape.target[:2]:  # The model object knows more than a callback is told.

@@ -54,6 +54,11 @@ class Stream:
         if chunk := self._events.chunk(event, self.chunks):
             self.on_chunk(chunk)
 
+    def stop_if_cut_off(self) -> None:
+        """Raise the budget stop that cut the stream off, if one did."""
+        if self.cut_off and self._allowance:
+            stop(self._allowance.stop(), self._place, self._allowance.output_cap)
+
     def _watch(self, allowance: Hold, text: str) -> None:
         """Count the output only when it could have run out: a character is at most four tokens."""
         self._uncounted += text
@@ -61,6 +66,5 @@ class Stream:
         if len(self._uncounted) * (1 if self._uncounted.isascii() else 4) >= left:
             written, self._uncounted = max(1, count_text(self._target, self._uncounted)), ""
             self._written += written
-            if written >= left:
-                self.cut_off = True
-                stop(allowance.stop(), self._place, allowance.output_cap)
+            self.cut_off = self.cut_off or written >= left
+            self.stop_if_cut_off()

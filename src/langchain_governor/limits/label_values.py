@@ -46,5 +46,4 @@ def _too_long(key: str) -> ConfigurationError:
 def bare_model(model: str) -> str:
     """Return a model id as the `model` label has it: without its provider, and spelt as it is sent."""
     target = known_model(model)
-    # A chat model class may report a provider of its own.
-    return target.name if target else model.partition(":")[2] or model
+    return target.name if target else model

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
-from langchain_governor.errors import ConfigurationError, meant_for
+from langchain_governor.errors import ConfigurationError
 from langchain_governor.limits.amounts import LimitKind, Unit, to_count
 from langchain_governor.limits.demand import Demand
 from langchain_governor.limits.label_values import bare_model
@@ -74,11 +74,18 @@ class Rule:
         amount = self.amount if isinstance(self.amount, int) else last_amount
         return Claim(self, (self.identity, *values), amount, None)
 
-    def amount_for(self, labels: Mapping[str, str]) -> int | None:
-        """Return the limit on a call with some labels, or `None` if there is none."""
+    def covers(self, labels: Mapping[str, str], provider: str = "") -> bool:
+        """Say whether a call is inside `where`. Its `model` may name a provider that only a class knows."""
         for key, values in self._wanted:
-            if labels.get(key) not in values:
-                return None
+            value = labels.get(key)
+            if value not in values and (key != "model" or f"{provider}:{value}" not in values):
+                return False
+        return True
+
+    def amount_for(self, labels: Mapping[str, str], provider: str = "") -> int | None:
+        """Return the limit on a call with some labels, or `None` if there is none."""
+        if not self.covers(labels, provider):
+            return None
         if not callable(self.amount):
             return self.amount
         try:
@@ -91,22 +98,6 @@ class Rule:
         if amount == math.inf:
             return None
         return to_count(amount, self.unit, f"The result of the amount function of the limit {self.name!r}")
-
-    def check_miss(self, demand: Demand) -> None:
-        """Raise if a call is outside this limit only because `where` misnames one of its labels.
-
-        Any name may be a label of the user's own, so only a call that has the wanted value shows the slip.
-        """
-        for key, values in self._wanted:
-            if key in demand.labels:
-                continue
-            for name, value in (*demand.labels.items(), ("provider", demand.provider), ("kind", demand.kind)):
-                if value in values and (name == key or meant_for(key, [name])):
-                    fix = f"Write {name!r}." if name in demand.labels else "Limit by model or purpose."
-                    raise ConfigurationError(
-                        f"The limit {self.name!r} would not apply to this call, which has no label {key!r}. "
-                        f"{fix} If the label is your own, set it on the call."
-                    )
 
 
 @dataclass(slots=True)
@@ -146,8 +137,7 @@ def claims_of(rules: tuple[Rule, ...], demand: Demand) -> list[Claim]:
         unit = rule.unit
         if not (is_model or unit == "usd"):
             continue
-        if (amount := rule.flat or rule.amount_for(labels)) is None:
-            rule.check_miss(demand)
+        if (amount := rule.flat or rule.amount_for(labels, demand.provider)) is None:
             continue
         claim = rule.claim(labels, amount)
         if unit == "usd":

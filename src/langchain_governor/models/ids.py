@@ -75,6 +75,10 @@ def _split(text: str) -> tuple[str, str]:
     return canonical_provider(first), "".join(rest).strip()
 
 
+def _looks_misspelt(provider: str) -> bool:
+    return bool(difflib.get_close_matches(provider, _ALIASES, cutoff=0.8))
+
+
 def known_model(text: str) -> Target | None:
     """Read an id that begins with one of `PROVIDERS`, or a bare name that only one of them uses."""
     text = text.strip()
@@ -106,7 +110,7 @@ def parse_model(text: str) -> Target:
         raise ConfigurationError(
             f"{text!r} is not a model id. Write provider:name, such as 'openai:gpt-5.4-mini'."
         )
-    if difflib.get_close_matches(provider, _ALIASES, cutoff=0.8):
+    if _looks_misspelt(provider):
         raise unknown_provider(typed)
     return Target(provider, name)
 
@@ -121,8 +125,18 @@ def unknown_provider(text: str) -> ConfigurationError:
     )
 
 
-def with_whole_names(by_id: Mapping[str, T]) -> dict[str, T]:
-    """Add, for each id with no known provider, the ids that it has as a whole name on one's own server."""
-    whole = [text for text in by_id if isinstance(text, str) and not known_model(text)]
-    added = {f"{server}:{text}": by_id[text] for text in whole for server in (COMPATIBLE, "ollama")}
+def with_other_readings(by_id: Mapping[str, T]) -> dict[str, T]:
+    """Add the other readings of each id that begins with no known provider.
+
+    Its first part is either a provider that only a chat model class knows, or part of a local model's name.
+    """
+    added: dict[str, T] = {}
+    for text, value in by_id.items():
+        if isinstance(text, str) and not known_model(text):
+            colon, slash = (re.sub("[:/]", mark, text, count=1) for mark in ":/")
+            added |= {
+                f"{server}:{name}": value for server in (COMPATIBLE, "ollama") for name in (colon, slash)
+            }
+            if not _looks_misspelt(_split(text)[0]):
+                added[slash] = value  # Which is never taken for a tag.
     return {**by_id, **{text: value for text, value in added.items() if text not in by_id}}

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from langchain_governor.errors import ConfigurationError
 from langchain_governor.models import catalog
-from langchain_governor.models.ids import CODEX, COMPATIBLE, own_spelling, parse_model, with_whole_names
+from langchain_governor.models.ids import CODEX, COMPATIBLE, own_spelling, parse_model, with_other_readings
 from langchain_governor.models.price import Price, custom_tariff
 from langchain_governor.models.rates import Tariff, to_picodollars, to_units, to_usd
 from langchain_governor.models.target import Target
@@ -61,7 +61,7 @@ class PriceBook:
         if not isinstance(prices, Mapping | None):
             raise ConfigurationError(f"prices must be a dict, such as {example}.")
         self._prices: dict[tuple[str, str], Price] = {}
-        for model, given in with_whole_names(prices or {}).items():
+        for model, given in with_other_readings(prices or {}).items():
             price = Price(**given) if isinstance(given, Mapping) else given  # type: ignore[arg-type]
             if not isinstance(price, Price):
                 raise ConfigurationError(f"The price of {model!r} must be a Price, as in {example}.")

@@ -204,7 +204,7 @@ class AgentInjection:
             # The parent's budget may be in tokens of the parent's model.
             middleware.append(self._new_guard(ContextBudget() if "model" in spec else self._context))
         if all(one.recorder is not recorder for one in own(AccountingMiddleware)):
-            middleware.append(AccountingMiddleware(recorder, name="ParentAccounting"))
+            middleware.append(AccountingMiddleware(recorder, name=f"ParentAccounting{len(middleware)}"))
         return {**spec, "middleware": middleware}
 
     def _handed_tools(self) -> list[Tool]:

@@ -12,7 +12,7 @@ from langchain_governor.errors import ConfigurationError
 from langchain_governor.limits.budget import Budget
 from langchain_governor.limits.limit import Limit, compile_limits
 from langchain_governor.limits.rate import RateLimit
-from langchain_governor.models.ids import parse_model, with_whole_names
+from langchain_governor.models.ids import parse_model, with_other_readings
 from langchain_governor.models.price import Price
 from langchain_governor.registry.credentials import Credentials
 from langchain_governor.usage.recorder import UsageRecorder
@@ -73,7 +73,8 @@ class FileSource:
     def _settings(self, config: ConfigFile) -> Iterator[dict[str, Any]]:
         """Yield the recorder's keywords, and remember them if the block accepts them."""
         models = {profile.model for _, profile in config.every_profile()}
-        prices = {str(parse_model(model)): price for model, price in with_whole_names(config.prices).items()}
+        listed = with_other_readings(config.prices)
+        prices = {str(parse_model(model)): price for model, price in listed.items()}
         # A model that left the file keeps its price, for the calls and runtimes that still use it.
         retired = self._models - models
         prices = {model: price for model, price in self._prices.items() if model in retired} | prices

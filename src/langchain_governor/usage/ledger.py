@@ -16,6 +16,7 @@ from langchain_governor.limits.label_values import BUILT_IN
 from langchain_governor.limits.limit import compile_limits
 from langchain_governor.limits.rule import Rule, claims_of
 from langchain_governor.limits.settlement import Ticket, unsent_event
+from langchain_governor.limits.slips import check_doubts, doubts_about
 from langchain_governor.limits.verdict import LimitStatus, Refusal
 from langchain_governor.models.event import UsageEvent
 from langchain_governor.models.price_book import PriceBook
@@ -29,6 +30,8 @@ from langchain_governor.usage.subscribers import Subscribers, logger
 
 LabelFunction = Callable[..., object]
 Labels = str | Iterable[str] | Mapping[str, LabelFunction | None]
+
+_ALWAYS_READ = ("user", "purpose")
 
 
 class Ledger(Resident):
@@ -69,8 +72,9 @@ class Ledger(Resident):
         in_limits = {key for rule in rules for key in (*rule.per, *rule.where)}
         # The labels go first, so that a new limit never sees a call that was not asked for its label.
         self.label_functions = {key: function for key, function in named.items() if function}
-        self.label_keys = self._added_keys.union(("user", "purpose"), named, in_limits) - BUILT_IN
+        self.label_keys = self._added_keys.union(_ALWAYS_READ, named, in_limits) - BUILT_IN
         self.prices = book
+        self._doubts = doubts_about(rules, BUILT_IN.union(_ALWAYS_READ, named))
         self._rules = self.books.store.rules = rules
         self._counts_runs = any("run" in rule.per or "thread" in rule.per for rule in rules)
         self.limited = bool(rules)
@@ -87,6 +91,8 @@ class Ledger(Resident):
         """
         books = self.books
         try:
+            if self._doubts:
+                check_doubts(self._doubts, demand)
             claims = claims_of(self._rules, demand)
         except ConfigurationError:
             if old:

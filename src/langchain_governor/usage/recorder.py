@@ -10,10 +10,9 @@ from langchain_governor._io import ASYNC, BLOCKING, IO, drive
 from langchain_governor._settings import reject_unknown
 from langchain_governor.errors import ConfigurationError, UnknownKeyError, meant_for, suggest
 from langchain_governor.limits.budget import Budget
-from langchain_governor.limits.label_values import BUILT_IN, label_text
+from langchain_governor.limits.label_values import BUILT_IN, bare_model, label_text
 from langchain_governor.limits.rate import RateLimit
 from langchain_governor.limits.verdict import LimitStatus
-from langchain_governor.models.ids import known_model
 from langchain_governor.stores.event_source import EventSource
 from langchain_governor.usage.ledger import Labels, Ledger
 from langchain_governor.usage.reader import UsageReader
@@ -140,8 +139,9 @@ class UsageRecorder(UsageReader, Resident):
             if meant := meant_for(key, known, cutoff=0.75):
                 raise UnknownKeyError(f"This recorder has no label {key!r}. {suggest(meant, known)}")
         texts = {key: label_text(key, value) for key, value in labels.items() if value is not None}
-        if ":" in texts.get("model", "") and (target := known_model(texts["model"])):
-            texts["model"] = target.name
+        prefix, colon, _ = texts.get("model", "").partition(":")
+        if colon and "/" not in prefix:  # A gateway's own names begin with `provider/`.
+            texts["model"] = bare_model(texts["model"])
         return texts
 
     def _source(self) -> EventSource:
