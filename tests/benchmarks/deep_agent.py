@@ -19,11 +19,12 @@ MODEL = "openai:gpt-5.4-mini"
 PROMPT = "Answer as the shop's support desk."
 
 
-def exported(tools):
+def exported(tools, allow_list=True):
     profiles = {"default": ChatModelProfile(model=MODEL)}
     registry = LLMRegistry.from_profiles(profiles, recorder=stacks.recorder())
+    tools = ToolPolicy(tools=tools) if allow_list else tools
     injection = registry.augment(
-        "default", prompt=PROMPT, tools=ToolPolicy(tools=tools), context=ContextBudget(max_used_percent=90)
+        "default", prompt=PROMPT, tools=tools, context=ContextBudget(max_used_percent=90)
     )
     return create_deep_agent(**injection.to_deep_agent_kwargs())
 
@@ -59,6 +60,7 @@ def run(quick):
         pairs = {"`ChatOpenAI` on loopback": (exported(tools), init_chat_model(MODEL))}
         with mock.patch("langchain_governor.registry.generation.build_model", return_value=instant):
             pairs["instant model"] = (exported(tools), instant)
+            pairs["instant model, no allow-list"] = (exported(tools, allow_list=False), instant)
         for name, (ours, model) in pairs.items():
             bare = create_deep_agent(model, tools, system_prompt=PROMPT)
             for method in ("invoke", "ainvoke"):

@@ -191,12 +191,11 @@ class RegistryLLM(LLM):
 
     def route(self, config: RunnableConfig | None = None) -> Route:
         """Return the route for a call made now. Its labels fill in the layers that are still open."""
-        return self.route_under(self._generation.call_labels(config))
+        labels = self._generation.call_labels(config)
+        return self.route_under(labels) if labels else self._route
 
     def route_under(self, call_labels: Mapping[str, str]) -> Route:
         """Return the route for a call with these labels."""
-        if not call_labels:
-            return self._route
         generation = self._generation
         more = tuple(pair for pair in generation.tenant(call_labels) if pair[0] not in self.labels)
         if not more:
