@@ -24,7 +24,7 @@ def _respelling(base: Any) -> Any:
 
 
 def changed(request: Request, field: str, value: object, kind: Any = None) -> Request:
-    """Return the request with one field changed. It is no good for the model, which a subclass may check."""
+    """Return the request with one field changed. A new model needs `override`, so that subclasses see it."""
     copy: Request = object.__new__(kind or type(request))
     fields = copy.__dict__
     fields.update(request.__dict__)
