@@ -139,9 +139,8 @@ def test_a_tool_edited_in_place_is_counted_again():
 def test_a_tool_whose_field_is_a_class_variable_counts_the_same(field):
     fields = {"name": look.name, "description": look.description, "args_schema": look.args_schema}
     kinds = {name: ClassVar[Any] if name == field else Any for name in fields}
-    own = type(
-        "Own", (BaseTool,), {"__module__": __name__, "__annotations__": kinds, "_run": print, **fields}
-    )
+    members = {"__module__": __name__, "__annotations__": kinds, "_run": lambda self: None}
+    own = type("Own", (BaseTool,), members | fields)
     assert total([], tools=[own()]) == total([], tools=[look])
 
 

@@ -19,7 +19,6 @@ from uuid import UUID
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import BaseMessage, ToolCall
 from langchain_core.runnables.config import var_child_runnable_config
-from langgraph.runtime import Runtime, get_runtime
 from langgraph.types import Command
 
 V = TypeVar("V")
@@ -141,10 +140,12 @@ class Invocation:
     """
 
     def __init__(self, loop: Any) -> None:
+        from langgraph.runtime import get_runtime  # It brings an HTTP client, which a graph has loaded.
+
         self._loop = weakref.ref(loop)
         graph = loop._migrate_checkpoint.__self__
         own = (graph.config or {}).get("metadata") or {}
-        runtime: Runtime[Any] = in_task(loop.config, get_runtime)
+        runtime: Any = in_task(loop.config, get_runtime)
         thread = loop.config["configurable"].get("thread_id")
         self.name: str | None = own.get("lc_agent_name") or (
             graph.name if graph.name != "LangGraph" else None
