@@ -10,6 +10,7 @@ from langchain_core.language_models import BaseChatModel
 from langchain_governor._io import IO
 from langchain_governor._settings import reject_unknown
 from langchain_governor._upstream.binding import ModelBinding, with_binding
+from langchain_governor._upstream.first_use import describe_once
 from langchain_governor.engine.frames import Frame
 from langchain_governor.engine.handler import MeterHandler
 from langchain_governor.engine.labels import ledger_of
@@ -60,6 +61,7 @@ def metered(model: Model, recorder: UsageRecorder, binding: ModelBinding) -> Mod
     handler, given = UsageCallbackHandler(recorder), model.callbacks
     handler.model_ledger = recorder.ledger
     callbacks = [*(given.handlers if isinstance(given, BaseCallbackManager) else given or ()), handler]
-    return model.model_copy(
-        update={"callbacks": callbacks, "metadata": with_binding(model.metadata, binding)}
-    )
+    metadata = with_binding(model.metadata, binding)
+    copy = model.model_copy(update={"callbacks": callbacks, "metadata": metadata})
+    describe_once(copy)
+    return copy

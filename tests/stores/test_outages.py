@@ -173,7 +173,7 @@ def test_a_missing_folder_is_named_and_may_be_made_later(tmp_path, open_desk):
     books = open_desk(f"sqlite:///{tmp_path}/data/usage.db", Budget(usd=1))
     assert f"the folder {tmp_path}/data does not exist" in books.call("0.1").message
     (tmp_path / "data").mkdir()
-    assert books.call("0.1") is None
+    until(lambda: books.call("0.1") is None)  # A call shares the failure of a retry that began before it.
 
 
 def test_no_store_call_runs_on_the_loop_or_needs_its_executor(sql_url, open_desk, monkeypatch):
