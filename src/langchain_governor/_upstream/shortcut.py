@@ -25,7 +25,7 @@ def cells_of(function: Any) -> dict[str, CellType]:
     """Return the variables that a function of LangChain's agent factory encloses. Any other has none."""
     if type(function) is not FunctionType or function.__module__ != _FACTORY:
         return {}
-    return dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
+    return dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
 
 
 def shortcut(handler: Callable[..., Any]) -> Any:

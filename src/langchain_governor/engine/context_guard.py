@@ -70,7 +70,6 @@ class Guard:
         self._reported: RecentCache[bool] = RecentCache(1024)
         # For conversations that the provider counts higher than we do, the lower limit to trim to.
         self._learned: RecentCache[float] = RecentCache(20_000)
-        self._has_learned = False
 
     async def send(
         self,
@@ -86,7 +85,7 @@ class Guard:
         prompt.window, limit, calm_below = self._bounds(prompt.window)
         messages = prompt.messages
         whole = count = prompt.count(messages, counter)
-        may_trim = self._has_learned and (self.on_limit == "trim" or overrule)
+        may_trim = self.on_limit == "trim" or overrule
         learned = self._learned.get(_conversation(prompt, whole)) if may_trim else None
         if count.total < calm_below and learned is None:
             self._keep_snapshot(prompt, count)
@@ -143,7 +142,7 @@ class Guard:
                 count = await prompt.preflight(messages, count, io)
             if limit is None or count.total <= limit:
                 if aim < first_aim:
-                    self._learn(prompt, whole, aim)
+                    self._learned.put(_conversation(prompt, whole), aim)
                 return messages, count
             if count.local > aim and count.local == smallest:
                 raise ContextLimitError(
@@ -169,12 +168,8 @@ class Guard:
         if count.local >= sent.local:
             raise error
         if count.local <= aim:
-            self._learn(prompt, whole, aim)
+            self._learned.put(_conversation(prompt, whole), aim)
         return messages, count
-
-    def _learn(self, prompt: Prompt, whole: RequestCount, aim: float) -> None:
-        self._has_learned = True
-        self._learned.put(_conversation(prompt, whole), aim)
 
     def _keep_snapshot(self, prompt: Prompt, count: RequestCount) -> LazySnapshot:
         """Keep the means to describe a request. Most are never read."""

@@ -228,7 +228,7 @@ def _opening(message: BaseMessage) -> int | None:
 def _first_change(messages: Sequence[BaseMessage], entries: list[Entry]) -> int | None:
     """Return the index of the first entry that differs from its message."""
     try:
-        for message, entry in zip(messages, entries):
+        for message, entry in zip(messages, entries, strict=False):
             fields = message.__dict__
             if (
                 fields["content"] != entry.content

@@ -72,7 +72,7 @@ def place_of(
     """Describe a call from its metadata, the chain that makes it, and the graph that it is made in."""
     block = scope.get()
     binding = binding_in(metadata)
-    helper = own_metadata(frame, metadata, "lc_source") if "lc_source" in metadata else None
+    helper = own_metadata(frame, metadata, "lc_source")
     runtime_uuid, parent_uuid = frame.uuids if frame else (None, None)
     listeners = block.listeners
     decision: AgentRoutingDecision | None = None if helper else routing.get()

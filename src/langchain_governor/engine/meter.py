@@ -94,7 +94,7 @@ class Call:
             open_calls[self._key] = self
             _alias.set((key, self._key))
         # LangChain sends no end event for some calls. It does let go of their run id.
-        self._dropped: object = weakref.ref(run_id, partial(_dropped, self._key))
+        self._dropped = weakref.ref(run_id, partial(_dropped, self._key))
 
     def wrapper(self) -> "Call | None":
         """Return the call whose model makes this one: it began in this context and has delivered nothing."""
@@ -151,7 +151,6 @@ class Call:
         if self._task:
             self._task.remove_done_callback(self._task_done)
             self._task = None
-        self._dropped = None
         return open_calls.get(self._key) is self and open_calls.pop(self._key, None) is self
 
     def follow_task(self) -> None:
@@ -198,7 +197,7 @@ class Call:
             events = [event_of_hold(self, hold) for hold, _ in self.tabs.values()]
         if self._inner and all(self._passed_on(ledger, self.reading) for ledger in self.tabs):
             return
-        for (ledger, (hold, _)), event in zip(self.tabs.items(), events):
+        for (ledger, (hold, _)), event in zip(self.tabs.items(), events, strict=True):
             if not (self._inner and self._passed_on(ledger, self.reading)):
                 await ledger.settle(hold, event, io)
         self.place.tell(events[0])

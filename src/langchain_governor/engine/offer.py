@@ -186,19 +186,20 @@ class Offer:
         demand = bare_demand(place, ledger, target)
         size_demand(demand, ledger, terms.shape, terms.limits, count, self._settings)
         demand.can_lower = True
-        if self._cut_at:
-            self._ask_for_more(demand)
+        self._ask_for_more(demand)
         self._lowered = self._cap = None
-        self._hold = hold = await admit(ledger, demand, place, io)
-        if hold.lowered:
-            self._lower(hold, terms.limits)
+        self._keep(await admit(ledger, demand, place, io), terms.limits)
 
     def _ask_for_more(self, demand: Demand) -> None:
         """After a reply was cut short, ask for all that is left, and for more than it had."""
-        demand.take_share, demand.min_output = False, min(demand.output_cap, self._cut_at + 1)
+        if self._cut_at:
+            demand.take_share, demand.min_output = False, min(demand.output_cap, self._cut_at + 1)
 
-    def _lower(self, hold: Hold, limits: ModelLimits) -> None:
-        """Choose a cap within a lowered hold that the model accepts."""
+    def _keep(self, hold: Hold, limits: ModelLimits) -> None:
+        """Keep a hold for the callback, and choose a cap within it that the model accepts."""
+        self._hold = hold
+        if not hold.lowered:
+            return
         cap, demand = hold.output_cap, hold.demand
         if not demand.cap_chosen and limits.window:
             cap = min(cap, limits.window - demand.input_tokens)
@@ -280,16 +281,15 @@ class Offer:
             self._key = provider_cap_key(target.provider)
         same_kind = target.provider == self._terms.shape.target.provider
         demand.can_lower = bool(may_resend and self._key and (same_kind or provider_cap_key(target.provider)))
-        if self._cut_at:
-            self._ask_for_more(demand)
+        self._ask_for_more(demand)
         hold = await admit(self.ledger, demand, call.place, io, held)
-        if not hold.lowered:
-            return hold
-        self._hold = hold
-        self._lower(hold, limits)
-        # With no hold left to take, an inner middleware's own call spent first, and will again.
-        if self._cap and self._model and not held:
-            self._cap = max(self._cap // 2, demand.min_output)
-        self._resends += 1
-        self._resending = True
-        raise Resend("The request is sent again with a lower output cap.")
+        self._keep(hold, limits)
+        if hold.lowered:
+            # With no hold left to take, an inner middleware's own call spent first, and will again.
+            if self._cap and self._model and not held:
+                self._cap = max(self._cap // 2, demand.min_output)
+            self._resends += 1
+            self._resending = True
+            raise Resend("The request is sent again with a lower output cap.")
+        self._hold = None
+        return hold

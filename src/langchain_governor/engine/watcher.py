@@ -30,11 +30,11 @@ class AccountingWatcher(MeterHandler):
         super().__init__()
         self.governed_frame = frame
         self.ignore_agent = not any(frame.tool_prices.values())
-        self._only_ledgers = tuple(frame.tool_prices) if self.ignore_agent else ()
 
     def __eq__(self, other: object) -> bool:
         """Equal a model's own handler that meters the same, so that LangChain gives its calls only one."""
-        return other is self or (getattr(other, "model_ledger", None),) == self._only_ledgers
+        ledger = getattr(other, "model_ledger", None)
+        return other is self or (self.ignore_agent and list(self.governed_frame.tool_prices) == [ledger])
 
     __hash__ = MeterHandler.__hash__
 

@@ -99,7 +99,7 @@ def admit(request: Request, counters: Sequence[Counter], now: float) -> Admitted
     admitted = Admitted(demand.output_cap, demand.kind in ("tool", "spend"), [])
     asks: list[Ask] = []
     is_tight = bool(request.behind)
-    for claim, counter in zip(request.claims, counters):
+    for claim, counter in zip(request.claims, counters, strict=True):
         counter.advance(claim, now)
         worst = claim.fixed + claim.each * demand.output_cap
         asks.append((claim, counter, worst))

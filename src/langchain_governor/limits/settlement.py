@@ -44,7 +44,7 @@ def settle(
     """Replace a hold by what its call used, or by nothing if there is no event. Return the warnings due."""
     warnings = []
     admitted = ticket.admitted
-    for claim, (held, stamp), counter in zip(ticket.request.claims, admitted.taken, counters):
+    for claim, (held, stamp), counter in zip(ticket.request.claims, admitted.taken, counters, strict=True):
         rule = claim.rule
         charge = 0 if event is None else _charge(claim, event, ticket.request.demand)
         if rule.span:

@@ -191,11 +191,12 @@ class RegistryLLM(LLM):
 
     def route(self, config: RunnableConfig | None = None) -> Route:
         """Return the route for a call made now. Its labels fill in the layers that are still open."""
-        labels = self._generation.call_labels(config)
-        return self.route_under(labels) if labels else self._route
+        return self.route_under(self._generation.call_labels(config))
 
     def route_under(self, call_labels: Mapping[str, str]) -> Route:
         """Return the route for a call with these labels."""
+        if not call_labels:
+            return self._route
         generation = self._generation
         more = tuple(pair for pair in generation.tenant(call_labels) if pair[0] not in self.labels)
         if not more:

@@ -20,6 +20,7 @@ from langchain_governor.limits.slips import check_doubts, doubts_about
 from langchain_governor.limits.verdict import LimitStatus, Refusal
 from langchain_governor.models.event import UsageEvent
 from langchain_governor.models.price_book import PriceBook
+from langchain_governor.stores.event_source import STANDARD_LABELS
 from langchain_governor.stores.memory import MemoryStore
 from langchain_governor.usage.books import Books
 from langchain_governor.usage.collector import in_collector, watch_collector
@@ -30,8 +31,6 @@ from langchain_governor.usage.subscribers import Subscribers, logger
 
 LabelFunction = Callable[..., object]
 Labels = str | Iterable[str] | Mapping[str, LabelFunction | None]
-
-_ALWAYS_READ = ("user", "purpose")
 
 
 class Ledger(Resident):
@@ -72,9 +71,9 @@ class Ledger(Resident):
         in_limits = {key for rule in rules for key in (*rule.per, *rule.where)}
         # The labels go first, so that a new limit never sees a call that was not asked for its label.
         self.label_functions = {key: function for key, function in named.items() if function}
-        self.label_keys = self._added_keys.union(_ALWAYS_READ, named, in_limits) - BUILT_IN
+        self.label_keys = self._added_keys.union(STANDARD_LABELS, named, in_limits) - BUILT_IN
         self.prices = book
-        self._doubts = doubts_about(rules, BUILT_IN.union(_ALWAYS_READ, named))
+        self._doubts = doubts_about(rules, {*STANDARD_LABELS, *named})
         self._rules = self.books.store.rules = rules
         self._counts_runs = any("run" in rule.per or "thread" in rule.per for rule in rules)
         self.limited = bool(rules)
