@@ -5,14 +5,14 @@ from deepagents import create_deep_agent
 from langchain.agents import create_agent
 from langchain_core.messages import HumanMessage
 
-from langchain_governor._upstream import neighbours, preflight
+from langchain_governor._upstream import chains, neighbours, preflight
 from langchain_governor._upstream.hooks import ModelHook
 from langchain_governor.testing import ScriptedChatModel
 
 
 class Looks(ModelHook):
     async def around_model(self, request, call, io):
-        self.found = neighbours.model_wrappers(neighbours.model_node())
+        self.found = neighbours.model_wrappers(chains.agent_node("model"))
         return await call(request)
 
 

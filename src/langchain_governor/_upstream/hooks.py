@@ -18,7 +18,7 @@ from langchain_core.messages import ToolMessage
 from langgraph.types import Command
 
 from langchain_governor._io import ASYNC, BLOCKING, IO, as_async, drive
-from langchain_governor._upstream.shortcut import IN_A_ROW, shortcut
+from langchain_governor._upstream.shortcut import IN_A_ROW, add_shortcuts
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -52,7 +52,7 @@ class _Hook:
 
 def _hook(in_a_row: Callable[..., Any] | None = None) -> Callable[[F], F]:
     def decorate(method: F) -> F:
-        return cast(F, _Hook(method, {IN_A_ROW: in_a_row} if in_a_row else {}))
+        return cast(F, _Hook(method, {IN_A_ROW: in_a_row}))
 
     return decorate
 
@@ -111,12 +111,14 @@ class ModelHook(AgentMiddleware[Any, Any, Any]):
     @_hook(_in_a_row)
     def wrap_model_call(self, request: Request, handler: Callable[[Request], Response]) -> HookResponse:
         """Run `around_model` for a sync agent."""
-        return drive(self.around_model(request, as_async(shortcut(handler)), BLOCKING))
+        add_shortcuts()
+        return drive(self.around_model(request, as_async(handler), BLOCKING))
 
     @_hook(_ain_a_row)
     def awrap_model_call(self, request: Request, handler: CallModel) -> Coroutine[Any, Any, HookResponse]:
         """Run `around_model` for an async agent."""
-        return self.around_model(request, shortcut(handler), ASYNC)
+        add_shortcuts()
+        return self.around_model(request, handler, ASYNC)
 
 
 class ToolHook(ModelHook):

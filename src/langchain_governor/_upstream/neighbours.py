@@ -1,41 +1,24 @@
 """The other middleware of the agent that is calling the model.
 
-LangChain tells a middleware nothing of its neighbours, and keeps their order only in the closures of the
-agent's model node. `tests/contracts/test_neighbours.py` pins each name that is read here.
+LangChain tells a middleware nothing of its neighbours. `tests/contracts/test_neighbours.py` pins what is
+read here.
 """
 
 import inspect
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from langchain_core.messages import BaseMessage
 
-from langchain_governor._upstream.graph import current_config, loop_of
-from langchain_governor._upstream.shortcut import cells_of
-
-
-def model_node() -> Any:
-    """Return the model node of the running agent, which is the same object on every step."""
-    loop: Any = loop_of(current_config())
-    node = loop.nodes.get("model") if loop is not None else None
-    return getattr(getattr(node, "bound", None), "func", None)
+from langchain_governor._upstream.chains import hooks_in, model_chain
 
 
 def model_wrappers(node: Any) -> list[Any]:
-    """Return the middleware that wrap a node's model calls, outermost first."""
-    chain = cells_of(node).get("wrap_model_call_handler")
-    return list(_unchain(chain.cell_contents)) if chain else []
-
-
-def _unchain(handler: Any) -> Iterator[Any]:
-    hook = inspect.unwrap(handler, stop=lambda hook: hasattr(hook, "__self__"))
-    if hasattr(hook, "__self__"):
-        yield hook.__self__
-        return
-    cells = cells_of(hook)
-    for name in ("single_handler", "outer", "inner"):
-        if name in cells:
-            yield from _unchain(cells[name].cell_contents)
+    """Return the middleware that wrap a model node's calls, outermost first."""
+    chain = model_chain(node)
+    traced = hooks_in(chain.cell_contents) if chain else []
+    hooks = (inspect.unwrap(hook, stop=lambda hook: hasattr(hook, "__self__")) for hook in traced)
+    return [hook.__self__ for hook in hooks if hasattr(hook, "__self__")]
 
 
 def is_harness(middleware: object) -> bool:

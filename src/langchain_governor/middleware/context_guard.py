@@ -12,8 +12,9 @@ from langgraph.config import get_stream_writer
 
 from langchain_governor._io import IO
 from langchain_governor._settings import reject_unknown
+from langchain_governor._upstream.chains import agent_node
 from langchain_governor._upstream.hooks import CallModel, HookResponse, ModelHook, Request, Response
-from langchain_governor._upstream.neighbours import model_node, would_summarise
+from langchain_governor._upstream.neighbours import would_summarise
 from langchain_governor._upstream.per_model import Params, per_model
 from langchain_governor._upstream.requests import changed
 from langchain_governor._upstream.targets import target_of
@@ -126,7 +127,7 @@ class ContextGuardMiddleware(ModelHook):
         return await self._guard.send(prompt, send, io, overrule)
 
     def _place(self) -> Place | None:
-        node = model_node()
+        node = agent_node("model")
         if node is None:
             return None
         place = self._places.get(node)
@@ -157,5 +158,5 @@ class ContextGuardMiddleware(ModelHook):
                 _log.exception("A subscriber of %s raised.", self.name)
         for ledger in current_ledgers():
             ledger.publish(warning)
-        if model_node() is not None:
+        if agent_node("model") is not None:
             get_stream_writer()({"type": "context_warning", **asdict(warning)})
