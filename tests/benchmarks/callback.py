@@ -1,6 +1,7 @@
 """What the callback adds to a bare model call, and to each chunk of a stream."""
 
 import asyncio
+import itertools
 
 from genai_prices import Usage, calc_price
 from langchain_core.callbacks import BaseCallbackHandler, UsageMetadataCallbackHandler
@@ -11,6 +12,9 @@ from tests.benchmarks.harness import Row, added_times
 
 CALLS = 50
 CHUNKS = 2_000
+
+
+_numbers = itertools.count()
 
 
 class StockPricing(UsageMetadataCallbackHandler):
@@ -27,20 +31,26 @@ class Empty(BaseCallbackHandler):
     run_inline = True
 
 
-def caller(method, handler, runner):
+def caller(method, handler, runner, size=0):
+    """Return a function that makes calls, each with a prompt that is new and has `size` more bytes."""
     model = stacks.InstantModel(chunks=CHUNKS)
     config = {"callbacks": [handler] if handler else [], "metadata": {"user": "u-17"}}
 
+    text = (stacks.TEXT * size)[:size]
+
+    def prompts():
+        return (f"Where is order {number}? {text}" for number in itertools.islice(_numbers, CALLS))
+
     async def ainvoke():
-        for number in range(CALLS):
-            await model.ainvoke(f"Where is order {number}?", config)
+        for prompt in prompts():
+            await model.ainvoke(prompt, config)
 
     async def astream():
         async for _ in model.astream("Tell me all.", config):
             pass
 
     call = {
-        "invoke": lambda: [model.invoke(f"Where is order {number}?", config) for number in range(CALLS)],
+        "invoke": lambda: [model.invoke(prompt, config) for prompt in prompts()],
         "ainvoke": lambda: runner.run(ainvoke()),
         "stream": lambda: list(model.stream("Tell me all.", config)),
         "astream": lambda: runner.run(astream()),
@@ -51,10 +61,10 @@ def caller(method, handler, runner):
 def run(quick):
     with asyncio.Runner() as runner:
 
-        def added(method, baseline, count):
-            handlers = (None, UsageCallbackHandler(stacks.recorder()), baseline)
+        def added(method, baseline, count, size=0, tight=False):
+            handlers = (None, UsageCallbackHandler(stacks.recorder(tight=tight)), baseline)
             _, *times = added_times(
-                [caller(method, handler, runner) for handler in handlers], 2 if quick else 10
+                [caller(method, handler, runner, size) for handler in handlers], 2 if quick else 10
             )
             return [seconds * 1e6 / count for seconds in times]
 
@@ -64,6 +74,10 @@ def run(quick):
                 *added(method, StockPricing(), CALLS),
                 bar,
             )
+        yield Row("`invoke`, 10,000 new bytes", *added("invoke", StockPricing(), CALLS, 10_000), 1)
+        for size in (0, 10_000):
+            name = f"`invoke`, {size:,} new bytes, near a limit"
+            yield Row(name, *added("invoke", StockPricing(), CALLS, size, tight=True), 1)
         for method in ("stream", "astream"):
             ours, empty = added(method, Empty(), CHUNKS)
             yield Row(f"`{method}`, a chunk, beside an empty handler plus 2 µs", ours, empty + 2, 1)

@@ -1,6 +1,6 @@
 """What a call asks of the limits."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +22,7 @@ class Demand:
         input_cost: The most that the input and any fixed fee can cost. `None` when there is no price.
         expected_input_tokens: The input without the margin, which a `lost` call is charged for.
         expected_input_cost: The cost of that.
+        input_rate: The cost of one input token, if the input is priced by the token.
         output_cap: The most output that one reply can have.
         output_rate: The cost of one output token.
         replies: How many replies are asked for, each up to `output_cap`.
@@ -30,6 +31,7 @@ class Demand:
         min_output: The lowest cap that gives a useful reply and that the model accepts.
         take_share: Whether an unchosen cap is first lowered to a quarter of what is free.
         can_wait: Whether to wait for other holds. False when the caller itself has one that is not sent yet.
+        recount: Set while the input is only an upper bound. It puts the real count into this demand.
     """
 
     id: str
@@ -42,6 +44,7 @@ class Demand:
     input_cost: int | None = None
     expected_input_tokens: int = 0
     expected_input_cost: int = 0
+    input_rate: int = 0
     output_cap: int = 0
     output_rate: int = 0
     replies: int = 1
@@ -50,3 +53,4 @@ class Demand:
     min_output: int = 0
     take_share: bool = True
     can_wait: bool = True
+    recount: Callable[["Demand"], None] | None = None
