@@ -348,3 +348,12 @@ def test_prompts_of_one_generate_do_not_wait_for_each_other(provider, mode):
             provider.model(max_tokens=1_000), "generate", prompts, callbacks=[UsageCallbackHandler(recorder)]
         )
     assert (held(recorder), provider.requests) == (0, [])
+
+
+def test_a_reply_from_a_model_with_no_price_is_charged_for_its_own_tokens(provider, mode):
+    provider.script(Reply("OK", input_tokens=2_000, output_tokens=1_000, model="acme-2027-01-01"))
+    prices = {"openai:acme-2026-01-01": Price(input=1, output=2)}
+    recorder = UsageRecorder(limits=[Budget(usd=1_000)], prices=prices)
+    mode.invoke(provider.model(model="acme"), "Hi", {"callbacks": [UsageCallbackHandler(recorder)]})
+    assert recorder.events()[0].cost_usd is None
+    assert recorder.status()[0].spent == Decimal("0.004")

@@ -75,9 +75,7 @@ def run(quick):
                 bar,
             )
         yield Row("`invoke`, 10,000 new bytes", *added("invoke", StockPricing(), CALLS, 10_000), 1)
-        for size in (0, 10_000):
-            name = f"`invoke`, {size:,} new bytes, near a limit"
-            yield Row(name, *added("invoke", StockPricing(), CALLS, size, tight=True), 1)
+        yield Row("`invoke`, near a limit", *added("invoke", StockPricing(), CALLS, tight=True), 1)
         for method in ("stream", "astream"):
             ours, empty = added(method, Empty(), CHUNKS)
             yield Row(f"`{method}`, a chunk, beside an empty handler plus 2 µs", ours, empty + 2, 1)

@@ -28,32 +28,16 @@ _billed: RecentCache[int] = RecentCache(65_536)
 
 
 @dataclass(slots=True)
-class InputSize:
-    """What a hold needs to know of a request's input.
-
-    Attributes:
-        total: The best figure for the whole input.
-        cache_write: The dearest prompt cache marker in the messages and tools.
-    """
-
-    total: int
-    cache_write: CacheWrite
-
-    @property
-    def ceiling(self) -> int:
-        """The total with the safety margin that a hold uses."""
-        return self.total + self.total // _MARGIN_DIVISOR + _MARGIN_TOKENS
-
-
-@dataclass(slots=True)
-class RequestCount(InputSize):
+class RequestCount:
     """A request's input tokens.
 
     Attributes:
+        total: The best figure for the whole input.
         source: How it was reached, as on `ContextSnapshot.count_source`.
         local: The count before any correction by the provider's figures.
         system: The part of `local` that is the system prompt.
         tools: The part of `local` that is tools and the response format.
+        cache_write: The dearest prompt cache marker in the messages and tools.
         messages: The messages, without a leading system message.
         entries: Their counts.
         setting: A hash of the model, the system prompt and the tools.
@@ -62,16 +46,23 @@ class RequestCount(InputSize):
         billed: Whether the provider's count of it has been noted.
     """
 
+    total: int
     source: str
     local: int
     system: float
     tools: float
+    cache_write: CacheWrite
     messages: Sequence[BaseMessage]
     entries: list[Entry]
     setting: int
     meter: Meter
     asked: tuple[object, ...]
     billed: bool = False
+
+    @property
+    def ceiling(self) -> int:
+        """The total with the safety margin that a hold uses."""
+        return self.total + self.total // _MARGIN_DIVISOR + _MARGIN_TOKENS
 
 
 # Set around a call whose messages were just counted, for as long as no code that could edit them has run.
@@ -123,45 +114,17 @@ def count_request(
             total, source = max(1, local + correction), "anchored"
     return RequestCount(
         total,
-        cache_write,
         source,
         local,
         system_tokens,
         declared.tokens,
+        cache_write,
         messages,
         entries,
         setting,
         meter,
         asked,
     )
-
-
-def bound_request(
-    target: Target,
-    messages: Sequence[BaseMessage],
-    tools: Sequence[Any],
-    tool_choice: object,
-    response_format: object,
-) -> InputSize | None:
-    """Return the most that a prompt of plain text can count, which is a token for each byte.
-
-    That spares tokenizing it. A conversation gives `None`: most of its text has been counted before.
-    """
-    meter = _meter(target)
-    framing = meter.framing
-    tokens = framing.request + framing.thinking * target.thinking
-    for message in messages:
-        fields = message.__dict__
-        kind, text = fields["type"], fields["content"]
-        if kind not in ("human", "system") or type(text) is not str or fields["name"]:
-            return None
-        tokens += framing.message if kind == "human" else framing.system
-        tokens += len(text.encode(errors="replace"))
-    if not tools and response_format is None:
-        return InputSize(round(tokens), None)
-    has_system = bool(messages) and messages[0].type == "system"
-    declared = count_tools(meter, tools, tool_choice, response_format, has_system)
-    return InputSize(round(tokens + declared.tokens), declared.cache_write)
 
 
 @lru_cache(maxsize=64)

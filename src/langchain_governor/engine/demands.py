@@ -11,7 +11,7 @@ from langchain_governor._upstream.model_limits import ModelLimits, model_limits
 from langchain_governor._upstream.per_model import EMPTY, Params, per_model
 from langchain_governor._upstream.targets import Shape, chat_model_in, shape_of
 from langchain_governor.context.meter import longer_lived
-from langchain_governor.engine.counting import InputSize, load_vocabulary, vocabulary_pending
+from langchain_governor.engine.counting import RequestCount, load_vocabulary, vocabulary_pending
 from langchain_governor.engine.labels import Place, labels_at
 from langchain_governor.engine.run import new_id
 from langchain_governor.limits.demand import Demand
@@ -79,7 +79,7 @@ def bare_demand(place: Place, ledger: Ledger, target: Target) -> Demand:
     return Demand(new_id(), provider, name, labels_at(place, ledger, name), place.origin)
 
 
-def cache_write_of(count: InputSize, params: Params) -> str | None:
+def cache_write_of(count: RequestCount, params: Params) -> str | None:
     """Return the longest lifetime that a request asks the provider to cache it for."""
     if "cache_control" not in params and not params.get("model_kwargs"):
         return count.cache_write
@@ -88,7 +88,7 @@ def cache_write_of(count: InputSize, params: Params) -> str | None:
 
 
 def size_demand(
-    demand: Demand, ledger: Ledger, shape: Shape, limits: ModelLimits, count: InputSize, params: Params
+    demand: Demand, ledger: Ledger, shape: Shape, limits: ModelLimits, count: RequestCount, params: Params
 ) -> None:
     """Fill in a demand's worst case."""
     ceiling = demand.input_tokens = count.ceiling

@@ -21,7 +21,7 @@ from langchain_governor._upstream.schemas import extras_in
 from langchain_governor._upstream.targets import Shape
 from langchain_governor._upstream.usage import Reading, read_error, read_result
 from langchain_governor.engine.charges import event_of_hold, events_of, warn_no_usage
-from langchain_governor.engine.counting import RequestCount, bound_request, count_request
+from langchain_governor.engine.counting import RequestCount, count_request
 from langchain_governor.engine.demands import (
     bare_demand,
     limits_of,
@@ -124,38 +124,21 @@ class Call:
         return self.counted
 
     async def demand(
-        self, ledger: Ledger, can_wait: bool, io: IO, offered: ModelLimits | None = None
+        self, ledger: Ledger, can_wait: bool, io: IO, limits: ModelLimits | None = None
     ) -> Demand:
-        """Return the call's worst case. A ledger with no limits needs no count.
-
-        Args:
-            ledger: The ledger that it is for.
-            can_wait: As on `Demand`.
-            io: How to wait for the tables.
-            offered: The model's limits, if the call's sender knows them. It then gets a real count.
-        """
-        place, shape, params = self.place, self.shape, self.params
+        """Return the call's worst case. A ledger with no limits needs no count."""
+        place, shape = self.place, self.shape
         await load_tables(shape.target, ledger.limited, io)
         demand = bare_demand(place, ledger, shape.target)
         if ledger.limited:
             demand.can_wait = can_wait
-            limits = offered or limits_of(shape.target, place.binding)
-            # A runtime's calls are counted anyway, for its snapshots.
-            may_bound = ledger.memory and not (offered or self.counted or place.binding)
-            if bound := may_bound and bound_request(shape.target, self.messages, *extras_in(params)):
-                demand.recount = partial(self._size, ledger, limits)
-                size_demand(demand, ledger, shape, limits, bound, params)
-            else:
-                self._size(ledger, limits, demand)
+            limits = limits or limits_of(shape.target, place.binding)
+            size_demand(demand, ledger, shape, limits, self.count(), self.params)
         return demand
-
-    def _size(self, ledger: Ledger, limits: ModelLimits, demand: Demand) -> None:
-        size_demand(demand, ledger, self.shape, limits, self.count(), self.params)
 
     def admitted(self, ledger: Ledger, hold: Hold) -> None:
         """Note a ledger's hold. Time spent waiting for it is not the call's latency."""
         self.tabs[ledger] = hold, ledger.prices
-        hold.demand.recount = None  # It refers back to this call, which would then need the collector.
         if hold.open_ended and (self.allowance is None or hold.output_cap < self.allowance.output_cap):
             self.allowance = hold
         self.began, self.clock = time.time(), time.perf_counter()

@@ -13,8 +13,6 @@ SMALLEST_SHARE = 4096
 TURN_SECONDS = 1.0
 # A call that asks for no more than one such share of what is free goes as it is.
 _SHARES = 4
-# An upper bound will do for an input that fits this many times into what is free.
-_AMPLE = 200
 
 Lowered = Literal["share", "budget"] | None
 # What a call needs of one counter.
@@ -124,15 +122,6 @@ def admit(request: Request, counters: Sequence[Counter], now: float) -> Admitted
                 counter.enclosing += need
             admitted.taken.append((need, counter.opened))
     return admitted
-
-
-def is_ample(claim: Claim, counter: Counter | None, demand: Demand) -> bool:
-    """Say whether a call's input is so small a part of what is free that it needs no closer count."""
-    if claim.rule.unit not in ("usd", "tokens"):
-        return True
-    free = claim.amount - counter.spent - counter.held if counter else claim.amount
-    must_fit = demand.output_cap if demand.cap_chosen or claim.rule.strict else demand.min_output
-    return claim.fixed * _AMPLE + claim.each * must_fit <= free
 
 
 def _fit(request: Request, asks: list[Ask], admitted: Admitted, now: float) -> list[Ask] | Blocked:

@@ -1,6 +1,6 @@
 """What a call asks of the limits."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,7 +31,6 @@ class Demand:
         min_output: The lowest cap that gives a useful reply and that the model accepts.
         take_share: Whether an unchosen cap is first lowered to a quarter of what is free.
         can_wait: Whether to wait for other holds. False when the caller itself has one that is not sent yet.
-        recount: Set while the input is only an upper bound. It puts the real count into this demand.
     """
 
     id: str
@@ -53,4 +52,3 @@ class Demand:
     min_output: int = 0
     take_share: bool = True
     can_wait: bool = True
-    recount: Callable[["Demand"], None] | None = None

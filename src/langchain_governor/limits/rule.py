@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, Self
+from typing import Any
 
 from langchain_governor.errors import ConfigurationError
 from langchain_governor.limits.amounts import LimitKind, Unit, to_count
@@ -127,40 +127,28 @@ class Claim:
         """The bucket's labels, without those that the call lacks."""
         return {k: v for k, v in zip(self.rule.per, self.key[1:], strict=True) if v is not None}
 
-    def sized(self, demand: Demand) -> Self:
-        """Fill in what a call asks. With no price, it asks for no dollars."""
-        unit = self.rule.unit
-        if unit == "usd":
-            self.fixed = demand.input_cost or 0
-            self.each = demand.output_rate * demand.replies
-            self.lost = demand.expected_input_cost
-        elif unit == "tokens":
-            self.fixed = demand.input_tokens
-            self.each = 0 if self.rule.span else demand.replies
-            self.lost = demand.expected_input_tokens
-        else:
-            self.fixed = self.lost = 1
-        return self
-
 
 def claims_of(rules: tuple[Rule, ...], demand: Demand) -> list[Claim]:
-    """Return what a call asks of each limit that applies to it."""
+    """Return what a call asks of each limit that applies to it. With no price, it asks for no dollars."""
     claims = []
     labels = demand.labels
     is_model = demand.kind in ("chat", "embedding")
     for rule in rules:
-        if not (is_model or rule.unit == "usd"):
+        unit = rule.unit
+        if not (is_model or unit == "usd"):
             continue
         if (amount := rule.flat or rule.amount_for(labels, demand.provider)) is None:
             continue
-        claims.append(rule.claim(labels, amount).sized(demand))
+        claim = rule.claim(labels, amount)
+        if unit == "usd":
+            claim.fixed = demand.input_cost or 0
+            claim.each = demand.output_rate * demand.replies
+            claim.lost = demand.expected_input_cost
+        elif unit == "tokens":
+            claim.fixed = demand.input_tokens
+            claim.each = 0 if rule.span else demand.replies
+            claim.lost = demand.expected_input_tokens
+        else:
+            claim.fixed = claim.lost = 1
+        claims.append(claim)
     return claims
-
-
-def count_closely(demand: Demand, claims: list[Claim]) -> None:
-    """Put the real count into a demand and its claims, if they have only an upper bound."""
-    if recount := demand.recount:
-        demand.recount = None
-        recount(demand)
-        for claim in claims:
-            claim.sized(demand)

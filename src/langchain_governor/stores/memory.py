@@ -4,9 +4,8 @@ import threading
 import time
 from collections.abc import Callable, Collection, Sequence
 
-from langchain_governor.limits.admission import Admitted, Blocked, Request, admit, is_ample
+from langchain_governor.limits.admission import Admitted, Blocked, Request, admit
 from langchain_governor.limits.counter import Counter
-from langchain_governor.limits.demand import Demand
 from langchain_governor.limits.explain import overview
 from langchain_governor.limits.rule import Claim, Key, Rule
 from langchain_governor.limits.settlement import Ticket, settle
@@ -41,10 +40,6 @@ class MemoryStore:
                 self._settle(replacing, None, now)
             verdict = admit(request, self._find(request.claims, now), now)
         return Ticket(request, verdict) if isinstance(verdict, Admitted) else verdict
-
-    def has_ample_room(self, claims: Sequence[Claim], demand: Demand) -> bool:
-        """Say whether a call is far from each of its limits. It only glances, and takes no lock."""
-        return all(is_ample(claim, self._counters.get(claim.key), demand) for claim in claims)
 
     def settle(self, ticket: Ticket | None, event: UsageEvent | None) -> list[LimitWarning]:
         """Record an event and charge it in place of a hold. With no event, only give up the hold."""

@@ -14,7 +14,7 @@ from langchain_governor.limits.counter import Counter
 from langchain_governor.limits.demand import Demand
 from langchain_governor.limits.label_values import BUILT_IN
 from langchain_governor.limits.limit import compile_limits
-from langchain_governor.limits.rule import Rule, claims_of, count_closely
+from langchain_governor.limits.rule import Rule, claims_of
 from langchain_governor.limits.settlement import Ticket, unsent_event
 from langchain_governor.limits.slips import check_doubts, doubts_about
 from langchain_governor.limits.verdict import LimitStatus, Refusal
@@ -43,8 +43,6 @@ class Ledger(Resident):
     Attributes:
         prices: The prices in force.
         limited: Whether there is any limit.
-        memory: The store, if it is this process's memory. Only it takes a demand that is an upper bound,
-            because a SQL store charges a dead worker's calls for the input that they held.
         label_keys: The labels to read from a call, besides the built-in ones.
         label_functions: The labels that a function gives.
         publish: Hands a notice to the subscribers.
@@ -54,10 +52,8 @@ class Ledger(Resident):
         watch_collector()
         self.subscribers = Subscribers()
         self.publish = self.subscribers.publish
-        self.memory = None
         if store is None:
-            self.memory = MemoryStore()
-            self.books = Books(self.memory, self.subscribers)
+            self.books = Books(MemoryStore(), self.subscribers)
         else:
             from langchain_governor.usage.shared_books import SharedBooks
 
@@ -101,8 +97,6 @@ class Ledger(Resident):
             if old:
                 await self.release(old, io)
             raise
-        if demand.recount and not (self.memory and self.memory.has_ample_room(claims, demand)):
-            count_closely(demand, claims)
         unpriced = demand.input_cost is None and next((c for c in claims if c.rule.unit == "usd"), None)
         if old and (unpriced or not claims):
             await self.release(old, io)
@@ -120,10 +114,10 @@ class Ledger(Resident):
             elif books.lines.lines:
                 request.behind = books.lines.ahead(claims, None)
             try:
-                if isinstance(first := await books.admit(request, replacing, io), Ticket):
-                    return books.keep(Hold(demand, first, io))
-                count_closely(demand, claims)
-                verdict = await wait_for_room(books, request, first, io)
+                first = await books.admit(request, replacing, io)
+                verdict = (
+                    first if isinstance(first, Ticket) else await wait_for_room(books, request, first, io)
+                )
             except StoreError as error:
                 verdict = explain.unreachable(claims[0], demand, error)
         if isinstance(verdict, Ticket):
