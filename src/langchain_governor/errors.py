@@ -6,6 +6,8 @@ from collections.abc import Collection, Iterable
 from types import ModuleType
 from typing import Any
 
+NEAR_MISS = 0.85  # How alike two tools' names are when one is probably the other, misspelt.
+
 
 def _restore(cls: type["GovernorError"], args: tuple[Any, ...]) -> "GovernorError":
     error = cls.__new__(cls)

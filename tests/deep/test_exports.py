@@ -188,6 +188,32 @@ def test_a_subagent_that_inherits_tools_cannot_reach_a_withheld_one_and_keeps_it
     assert all("How to brew oolong." in request.system for request in provider.requests)
 
 
+@pytest.mark.parametrize("withhold", [{"when": lambda tool, request: tool.name != "b"}, {"tools": ["a"]}])
+def test_a_subagent_that_is_passed_beside_the_export_cannot_reach_a_withheld_tool(
+    provider, mode, withhold, caplog
+):
+    ran, registry = [], registry_of()
+    export = playing(registry, "main", tools=ToolPolicy(**withhold)).to_deep_agent_kwargs()
+    helper = playing(registry, "helper").to_subagent("helper")
+    provider.respond = by_role(main=[[task("helper")]], helper=[["a", "b"]])
+    mode.invoke(create_deep_agent(**export, tools=noting_tools(ran, "a", "b"), subagents=[helper]), GO)
+    assert ran == ["a"]
+    assert not caplog.records
+
+
+def test_a_plain_subagent_takes_a_runtime_as_its_model(provider):
+    registry = registry_of()
+    helper = {
+        "name": "x",
+        "description": "Helps.",
+        "system_prompt": "Role: x.",
+        "model": registry["research"],
+    }
+    provider.respond = by_role(main=[[task("x")]])
+    create_deep_agent(**playing(registry, "main").to_deep_agent_kwargs([helper])).invoke(GO)
+    assert [event.provider for event in registry.recorder.events()] == ["openai", "anthropic", "openai"]
+
+
 @pytest.mark.parametrize(("parent", "expected"), [({}, ["b"]), ({"deny": ["b"]}, [])])
 def test_only_deny_reaches_a_subagents_own_tools(provider, mode, parent, expected):
     ran, registry = [], registry_of()

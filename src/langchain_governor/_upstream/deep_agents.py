@@ -22,11 +22,9 @@ HARNESS_TOOLS = frozenset(
 )
 
 
-def heirs(subagents: Iterable[Mapping[str, Any]]) -> frozenset[str]:
-    """Return the names of the subagents that are handed their parent's tools."""
-    inherits = {GENERAL_PURPOSE: True}
-    inherits |= {spec["name"]: not spec.keys() & {"tools", "runnable", "graph_id"} for spec in subagents}
-    return frozenset(name for name, inherited in inherits.items() if inherited)
+def equipped(subagents: Iterable[Mapping[str, Any]]) -> frozenset[str]:
+    """Return the names of the subagents that are not handed their parent's tools."""
+    return frozenset(spec["name"] for spec in subagents if spec.keys() & {"tools", "runnable", "graph_id"})
 
 
 def takes_own_middleware(spec: Mapping[str, Any]) -> bool:

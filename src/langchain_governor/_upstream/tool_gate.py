@@ -5,6 +5,8 @@ handlers, and an error from `on_tool_start` comes before the tool's body.
 """
 
 import functools
+import logging
+import sys
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
@@ -99,3 +101,6 @@ def blocked_here() -> frozenset[str]:
 def _register() -> None:
     """Install the process-wide hook on first use. It does nothing outside a gate."""
     register_configure_hook(_gate, inheritable=True)
+    # LangChain logs whatever a handler raises as that handler's fault.
+    log = logging.getLogger("langchain_core.callbacks.manager")
+    log.addFilter(lambda _: not isinstance(sys.exception(), ToolDeniedError))

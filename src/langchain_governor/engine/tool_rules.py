@@ -13,11 +13,9 @@ from langchain_governor._upstream.hooks import Request
 from langchain_governor._upstream.tool_gate import blocked_here
 from langchain_governor._upstream.tools import Tool, tool_name, with_tools
 from langchain_governor.engine.tool_policy import ToolPolicy
-from langchain_governor.errors import suggest
+from langchain_governor.errors import NEAR_MISS, suggest
 
 logger = logging.getLogger("langchain_governor")
-
-_NEAR_MISS = 0.85  # How alike two names are when one is probably the other, misspelt.
 
 
 class ToolRules:
@@ -26,7 +24,8 @@ class ToolRules:
     Args:
         policy: The policy.
         exempt: Tools that only `deny` can withhold, unless the policy lists them.
-        heirs: The subagents that are handed this agent's tools.
+        equipped: The subagents that have tools of their own. Any other is taken to be handed this agent's.
+            With `None` nothing is known of them, and only the general-purpose one is.
     """
 
     def __init__(
@@ -34,7 +33,7 @@ class ToolRules:
         policy: ToolPolicy,
         *,
         exempt: frozenset[str] = frozenset(),
-        heirs: frozenset[str] = frozenset({GENERAL_PURPOSE}),
+        equipped: frozenset[str] | None = None,
     ) -> None:
         self.policy = policy
         allowed = policy.allowed
@@ -42,7 +41,7 @@ class ToolRules:
         self._own_tools = frozenset(map(tool_name, policy.objects))
         self._exempt = exempt - self._own_tools - (allowed or frozenset())
         self._denied = policy.denied
-        self._heirs = heirs
+        self._equipped = equipped
         self._provider_tools = {tool_name(tool): tool for tool in policy.objects if isinstance(tool, dict)}
         self._spelling_checked = False
         # An agent offers the same tools on every step. These are the names of the last that all passed.
@@ -92,7 +91,8 @@ class ToolRules:
 
     def blocked_beneath(self, request: ToolCallRequest, offered: Collection[str] | None) -> frozenset[str]:
         """Return the tools that this policy lets nothing beneath a tool call run."""
-        if subagent_of(request.tool_call) not in self._heirs:
+        subagent, equipped = subagent_of(request.tool_call), self._equipped
+        if subagent is None or (subagent != GENERAL_PURPOSE if equipped is None else subagent in equipped):
             return self._denied
         # It has its own file tools. The rest are this agent's, handed over with no policy.
         handed = {tool.name for tool in request.runtime.tools} - (HARNESS_TOOLS - self._own_tools)
@@ -104,7 +104,7 @@ class ToolRules:
         named = self._denied | (self.policy.allowed or frozenset())
         unnamed = [name for name in present if name not in named]
         for name in sorted(named.difference(present, self._own_tools)):
-            if name not in self._denied or difflib.get_close_matches(name, unnamed, cutoff=_NEAR_MISS):
+            if name not in self._denied or difflib.get_close_matches(name, unnamed, cutoff=NEAR_MISS):
                 logger.warning(
                     "ToolPolicy names %r, which this agent lacks. %s", name, suggest(name, present)
                 )

@@ -11,10 +11,11 @@ from langchain.agents.middleware import AgentMiddleware
 from langchain_core.tools import BaseTool
 
 from langchain_governor._settings import reject_unknown
-from langchain_governor._upstream.deep_agents import HARNESS_TOOLS, heirs, takes_own_middleware
+from langchain_governor._upstream.deep_agents import HARNESS_TOOLS, equipped, takes_own_middleware
 from langchain_governor._upstream.tools import Tool, ToolOrName
 from langchain_governor.context.budget import ContextBudget
 from langchain_governor.engine.prompt_policy import PromptPolicy, PromptSource
+from langchain_governor.engine.routing import Routable
 from langchain_governor.engine.tool_policy import ToolPolicy
 from langchain_governor.engine.tool_rules import ToolRules
 from langchain_governor.errors import ConfigurationError, import_extra
@@ -132,7 +133,7 @@ class AgentInjection:
             )
         import_extra("deepagents", "deepagents")
         specs = _checked_subagents(subagents or ())
-        rules = ToolRules(self.tools, exempt=HARNESS_TOOLS, heirs=heirs(specs))
+        rules = ToolRules(self.tools, exempt=HARNESS_TOOLS, equipped=equipped(specs))
         specs = [self._governed(spec, rules) if takes_own_middleware(spec) else spec for spec in specs]
         kwargs = self._export(rules)
         return kwargs | {"subagents": specs} if specs else kwargs
@@ -205,6 +206,8 @@ class AgentInjection:
             middleware.append(self._new_guard(ContextBudget() if "model" in spec else self._context))
         if all(one.recorder is not recorder for one in own(AccountingMiddleware)):
             middleware.append(AccountingMiddleware(recorder, name=f"ParentAccounting{len(middleware)}"))
+        if isinstance(model := spec.get("model"), Routable):  # The harness takes only a name or a chat model.
+            spec = {**spec, "model": model.runnable}
         return {**spec, "middleware": middleware}
 
     def _handed_tools(self) -> list[Tool]:
