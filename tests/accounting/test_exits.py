@@ -2,6 +2,7 @@
 
 import gc
 import json
+from dataclasses import replace
 from decimal import Decimal
 
 import pytest
@@ -163,6 +164,25 @@ def test_an_interrupted_run_goes_on_with_a_grant_and_not_without(provider, mode,
     assert "__interrupt__" not in result
     assert_well_formed(result["messages"])
     assert (len(recorder.breakdown("run")), recorder.summary().calls) == (1, len(provider.requests))
+
+
+@pytest.mark.parametrize("where", ["tool", "deep summariser"])
+@pytest.mark.parametrize("unit", ["calls", "tokens"])
+def test_what_an_interrupt_needs_includes_the_calls_that_its_step_will_repeat(provider, mode, where, unit):
+    provider.respond = lambda request: replace(first_tool_once(request), input_tokens=30_000)
+    model = provider.model(max_tokens=50, profile={"max_input_tokens": 20_000})
+    calls, history = (2, ASK) if where == "tool" else (1, {"messages": ["word " * 9_000] * 2 + ["Go."]})
+    recorder = recorder_with(Budget(per="run", **{unit: calls if unit == "calls" else calls * 30_050}))
+    accounting = AccountingMiddleware(recorder, exit_behavior="interrupt", max_grant=10**6)
+    build = create_agent if where == "tool" else create_deep_agent
+    twice = calling(model | (lambda reply: reply.text) | model)
+    agent = build(model, [twice], middleware=[accounting], checkpointer=InMemorySaver())
+
+    payload = mode.invoke(agent, history, THREAD)["__interrupt__"][0].value
+    assert len(provider.requests) == calls
+    assert payload["needed"] == 2 if unit == "calls" else 30_000 < payload["needed"] < 60_000
+    mode.invoke(agent, Command(resume={"grant": payload["needed"]}), THREAD)
+    assert len(provider.requests) >= calls + 2
 
 
 def test_each_grant_counts_once_and_all_stay_within_max_grant(provider, mode):

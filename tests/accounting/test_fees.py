@@ -79,6 +79,17 @@ def test_a_model_inside_a_priced_tool_does_not_wait_for_the_tools_own_hold(provi
     assert [event.status for event in recorder.events()] == ["ok"] * 4
 
 
+@pytest.mark.parametrize(
+    ("priced", "logged"), [(["lookp"], 1), (["lookup", "lookups"], 0), (["a_subagents_tool"], 0)]
+)
+def test_a_price_that_looks_meant_for_a_free_tool_is_logged_once(mode, caplog, priced, logged):
+    accounting = {"tool_prices": dict.fromkeys(priced, 1)}
+    agent = agent_with(ScriptedChatModel(), recorder_with(), accounting=accounting)
+    mode.invoke(agent, ASK)
+    mode.invoke(agent, ASK)
+    assert caplog.text.count("'lookup' has no price") == len(caplog.records) == logged
+
+
 def test_embeddings_are_priced_and_capped(provider, mode):
     recorder = recorder_with(Budget(tokens=1_500, per="user"))
     plain = OpenAIEmbeddings(

@@ -105,6 +105,7 @@ def test_a_dict_of_tools_names_them(provider):
         ({"format_version": 2}, {}, "format_version"),
         ({}, {"backend": None}, "create_agent has no keyword 'backend'"),
         ({}, {"model": "openai:gpt-5.4"}, "default_llm"),
+        ({}, {"tools": noting_tools([], "refund"), "tool_prices": {"refnd": 1}}, "'refnd'.*'refund'"),
         ({}, {"llms": {}}, "LLMRegistry"),
     ],
 )

@@ -11,6 +11,7 @@ from langgraph.graph.state import CompiledStateGraph
 from langchain_governor._upstream.deep_agents import HARNESS_TOOLS
 from langchain_governor._upstream.tools import Tool, ToolOrName, tool_name
 from langchain_governor.agents.profile import AgentProfile, SubagentProfile
+from langchain_governor.engine.fees import misspelt_prices
 from langchain_governor.engine.tool_policy import ToolPolicy
 from langchain_governor.errors import ConfigurationError, UnknownKeyError, import_extra, suggest
 from langchain_governor.registry.injection import AgentInjection, checked_middleware
@@ -58,6 +59,8 @@ def create_profile_agent(
     toolbox: dict[str, Tool | str] = {name: name for name in brought} | _by_name(tools or ())
 
     main = _bind(profile, profile.default_llm, llms, toolbox, exit_behavior=profile.exit_behavior, **options)
+    for slip in misspelt_prices(options.get("tool_prices") or (), toolbox):
+        raise UnknownKeyError(slip)
     subagents = [
         _bind(sub, sub.llm or profile.default_llm, llms, toolbox).to_subagent(sub.name, sub.description)
         for sub in profile.subagents

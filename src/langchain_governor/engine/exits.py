@@ -4,8 +4,9 @@ The outermost agent with an `AccountingMiddleware` decides. A refusal from benea
 current task with the messages that close the step, and its next model step then raises or ends the run.
 """
 
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any, NoReturn
 
@@ -19,6 +20,7 @@ from langchain_governor._upstream.interrupts import pause, take_answer
 from langchain_governor.engine.frames import Account, Frame
 from langchain_governor.engine.labels import Place
 from langchain_governor.engine.run import new_id
+from langchain_governor.limits.amounts import from_count
 from langchain_governor.limits.demand import Demand
 from langchain_governor.limits.verdict import Refusal
 from langchain_governor.models.money import plain
@@ -97,13 +99,14 @@ def _governed_task(place: Place, governor: Frame) -> str:
     return task
 
 
-def stop(refusal: Refusal, place: Place, cut_at: int = 0) -> NoReturn:
+def stop(refusal: Refusal, place: Place, cut_at: int = 0, again: int = 0) -> NoReturn:
     """Raise whatever makes a refusal take the effect that `exit_behavior` asks for.
 
     Args:
         refusal: The refusal.
         place: Where the refused call was made.
         cut_at: The lowered cap that cut the call's reply short, if that is why it is stopped.
+        again: What the call's task has spent on that limit. A resumed task starts over, and spends it again.
     """
     governor = _governor(place)
     if governor is None or (policy := governor.policy) is None:
@@ -111,7 +114,8 @@ def stop(refusal: Refusal, place: Place, cut_at: int = 0) -> NoReturn:
     # A missing price is the developer's to fix, so it is never shown as a reply or a question.
     behavior = "error" if refusal.reason == "unpriced" else policy.exit_behavior
     if behavior == "interrupt" and place.frame and loop_of(place.config):
-        _pause(place, place.frame, _payload(refusal, policy.max_grant, cut_at))
+        to_resume = replace(refusal, needed=refusal.needed + from_count(again, refusal.unit))
+        _pause(place, place.frame, _payload(to_resume, policy.max_grant, cut_at))
 
     agent, task = governor.invocation, _governed_task(place, governor)
     node, task_id = task_of(task)
@@ -188,12 +192,15 @@ async def _resume(
 
 async def admit(ledger: Ledger, demand: Demand, place: Place, io: IO, swapped: Hold | None = None) -> Hold:
     """Hold a demand against the limits, in place of `swapped` if that is given, or stop the call."""
+    tally = None
     if ledger.limited:
         place.run.ledgers.add(ledger)
         frame = place.frame
         if frame and frame.policy and frame.policy.exit_behavior == "interrupt":
             await _resume(ledger, demand, place, frame, frame.policy, io)
+            tally = frame.spent.setdefault((place.task, ledger), Counter())
     verdict = await ledger.hold(demand, io, swapped)
     if isinstance(verdict, Refusal):
-        stop(verdict, place)
+        stop(verdict, place, again=tally[verdict.name] if tally and verdict.kind == "budget" else 0)
+    verdict.tally = tally
     return verdict

@@ -1,6 +1,7 @@
 """Costs that are not chat calls, on the same holds."""
 
 import time
+from collections.abc import Collection
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any, Self
@@ -13,7 +14,7 @@ from langchain_governor.engine.demands import bare_demand
 from langchain_governor.engine.exits import admit
 from langchain_governor.engine.labels import Place, here
 from langchain_governor.engine.scope import checked_labels, cost_labels
-from langchain_governor.errors import ConfigurationError
+from langchain_governor.errors import NEAR_MISS, ConfigurationError, meant_for
 from langchain_governor.limits.amounts import checked
 from langchain_governor.limits.label_values import label_text
 from langchain_governor.models.event import Kind, Status, UsageEvent
@@ -118,3 +119,13 @@ class Spend:
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         await self._exit(ASYNC, error)
+
+
+def misspelt_prices(priced: Collection[str], tools: Collection[str]) -> list[str]:
+    """Describe each priced name that looks meant for a tool which would then be free."""
+    free = [name for name in tools if name not in priced]
+    return [
+        f"tool_prices names {name!r}, which this agent lacks, and {meant!r} has no price. Did you mean that?"
+        for name in priced
+        if name not in tools and (meant := meant_for(name, free, cutoff=NEAR_MISS))
+    ]

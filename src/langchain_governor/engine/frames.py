@@ -1,6 +1,7 @@
 """The graphs and agents that enclose a call, from the innermost out."""
 
 import threading
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
@@ -49,6 +50,7 @@ class Frame:
         user: The identity that LangGraph Server authenticated for the outermost graph.
         policy: The account whose `exit_behavior` decides here: the first of the governor's.
         answered: The tasks whose resume value has been looked at.
+        spent: Where a refusal interrupts, what each task has spent on each limit of a ledger.
     """
 
     def __init__(self, invocation: Invocation, parent: "Frame | None", run: Run) -> None:
@@ -61,6 +63,7 @@ class Frame:
         self.labels: dict[str, str] = dict(parent.labels) if parent else {}
         self.stops: dict[str, Stop] = {}
         self.answered: set[tuple[str, Ledger]] = set()
+        self.spent: dict[tuple[str, Ledger], Counter[str]] = {}
 
         name, uuid = invocation.name, None
         for account in invocation.markers():

@@ -46,7 +46,7 @@ def settle(
     admitted = ticket.admitted
     for claim, (held, stamp), counter in zip(ticket.request.claims, admitted.taken, counters, strict=True):
         rule = claim.rule
-        charge = 0 if event is None else _charge(claim, event, ticket.request.demand)
+        charge = 0 if event is None else charge_of(claim, event, ticket.request.demand)
         if rule.span:
             _correct_rate(claim, counter, 0 if found == "gone" else held, stamp, charge, event, now)
             continue
@@ -77,7 +77,8 @@ def _give_up(counter: Counter, held: int, enclosing: bool) -> None:
         counter.enclosing -= held
 
 
-def _charge(claim: Claim, event: UsageEvent, demand: Demand) -> int:
+def charge_of(claim: Claim, event: UsageEvent, demand: Demand) -> int:
+    """Return what an ended call takes from one limit."""
     unit = claim.rule.unit
     if unit == "calls" or unit == "requests":
         return 1

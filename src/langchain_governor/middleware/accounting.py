@@ -1,5 +1,6 @@
 """Records and limits every model call beneath an agent."""
 
+import logging
 from collections.abc import Awaitable, Mapping
 from decimal import Decimal
 from functools import partial
@@ -7,6 +8,7 @@ from typing import get_args
 from uuid import UUID
 
 from langchain.agents.middleware import ExtendedModelResponse, ModelResponse
+from langchain_core.tools import BaseTool
 from langgraph.types import Command
 
 from langchain_governor._io import IO
@@ -26,6 +28,7 @@ from langchain_governor._upstream.marker import marked_state
 from langchain_governor._upstream.requests import capped
 from langchain_governor.engine.counting import unedited
 from langchain_governor.engine.exits import Stop, pending_stop
+from langchain_governor.engine.fees import misspelt_prices
 from langchain_governor.engine.frames import Account, ExitBehavior, frame_of
 from langchain_governor.engine.labels import here, ledger_of, place_in
 from langchain_governor.engine.offer import Offer, Settings
@@ -91,12 +94,18 @@ class AccountingMiddleware(ModelHook):
             runtime_uuid=runtime_uuid,
             agent=agent and label_text("agent", agent),
         )
+        self._unchecked_prices = bool(tool_prices)
         outputs = {"stop_reason": str | None} if exit_behavior == "end" else {}
         self.state_schema = marked_state(self.name, self._account, outputs)
         attach_handlers(current_watcher)
 
     async def around_model(self, request: Request, call: CallModel, io: IO) -> HookResponse:
         """Lower the call's cap to what the limits allow, and end the run if they have stopped it."""
+        if self._unchecked_prices:
+            self._unchecked_prices = False
+            names = [tool.name for tool in request.tools if isinstance(tool, BaseTool)]
+            for slip in misspelt_prices(self._account.tool_prices, names):
+                logging.getLogger("langchain_governor").warning(slip)
         if not (direct := is_innermost(call)):
             call = partial(_hand_over, call)
         config, ledger = current_config(), self._account.ledger

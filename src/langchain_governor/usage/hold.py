@@ -3,6 +3,7 @@
 import asyncio
 import threading
 import weakref
+from collections import Counter
 from contextvars import ContextVar
 from typing import Literal
 
@@ -10,8 +11,9 @@ from langchain_governor._io import IO
 from langchain_governor.limits.admission import Lowered
 from langchain_governor.limits.demand import Demand
 from langchain_governor.limits.explain import cut_short
-from langchain_governor.limits.settlement import Ticket
+from langchain_governor.limits.settlement import Ticket, charge_of
 from langchain_governor.limits.verdict import Refusal
+from langchain_governor.models.event import UsageEvent
 
 # The holds of the tools and `spend` blocks that the running code may be inside. Closed ones don't count.
 _enclosing: ContextVar[tuple["Hold", ...]] = ContextVar("governor_enclosing", default=())
@@ -27,14 +29,26 @@ class Hold:
         lowered: Why the call must be sent with that cap: to take only a `share`, or to fit a `budget`.
         open_ended: Whether the cap can't be lowered and all that is left is held. A stream is cut at the cap.
         state: How far it has come.
+        tally: Where its charges are added up with those of other calls, by limit name, if anyone asks.
     """
 
-    __slots__ = ("_task", "_thread", "demand", "lowered", "open_ended", "output_cap", "state", "ticket")
+    __slots__ = (
+        "_task",
+        "_thread",
+        "demand",
+        "lowered",
+        "open_ended",
+        "output_cap",
+        "state",
+        "tally",
+        "ticket",
+    )
 
     def __init__(self, demand: Demand, ticket: Ticket | None, io: IO) -> None:
         self.demand = demand
         self.ticket = ticket
         self.state: Literal["open", "released", "settled"] = "open"
+        self.tally: Counter[str] | None = None
         if ticket is None:
             self.output_cap = demand.output_cap
             self.lowered: Lowered = None
@@ -49,6 +63,11 @@ class Hold:
         self._task = weakref.ref(task) if task else None
         if admitted.enclosing:
             _enclosing.set((*(hold for hold in _enclosing.get() if hold.state == "open"), self))
+
+    def add_to(self, tally: Counter[str], event: UsageEvent) -> None:
+        """Add what the call is charged on each limit to a tally."""
+        for claim in self.ticket.request.claims if self.ticket else ():
+            tally[claim.rule.name] += charge_of(claim, event, self.demand)
 
     def stop(self) -> Refusal:
         """Describe the budget that set `output_cap`, for a reply that was cut short by it."""

@@ -153,6 +153,8 @@ class Ledger(Resident):
             return False
         hold.state = "released" if event is None else "settled"
         self.books.open.discard(hold)
+        if hold.tally is not None and event:
+            hold.add_to(hold.tally, event)
         return True
 
     def end_run(self, run_id: str) -> None:
