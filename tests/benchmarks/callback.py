@@ -7,6 +7,7 @@ from genai_prices import Usage, calc_price
 from langchain_core.callbacks import BaseCallbackHandler, UsageMetadataCallbackHandler
 
 from langchain_governor import UsageCallbackHandler
+from langchain_governor.context.vocabulary import O200K
 from tests.benchmarks import _stacks as stacks
 from tests.benchmarks.harness import Row, added_times
 
@@ -25,6 +26,13 @@ class StockPricing(UsageMetadataCallbackHandler):
         counts = response.generations[0][0].message.usage_metadata
         usage = Usage(input_tokens=counts["input_tokens"], output_tokens=counts["output_tokens"])
         calc_price(usage, "gpt-5.4-mini", provider_id="openai")
+
+
+class StockCounting(StockPricing):
+    """The same, and tiktoken's count of the prompt, which any hold needs."""
+
+    def on_chat_model_start(self, serialized, messages, **kwargs):
+        O200K.encoding.encode_ordinary(messages[0][0].content)
 
 
 class Empty(BaseCallbackHandler):
@@ -75,6 +83,8 @@ def run(quick):
                 bar,
             )
         yield Row("`invoke`, 10,000 new bytes", *added("invoke", StockPricing(), CALLS, 10_000), 1)
+        if O200K.encoding:
+            yield Row("The same, beside those and tiktoken", *added("invoke", StockCounting(), CALLS, 10_000))
         yield Row("`invoke`, near a limit", *added("invoke", StockPricing(), CALLS, tight=True), 1)
         for method in ("stream", "astream"):
             ours, empty = added(method, Empty(), CHUNKS)
