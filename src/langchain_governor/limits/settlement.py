@@ -90,12 +90,8 @@ def charge_of(claim: Claim, event: UsageEvent, demand: Demand) -> int:
     if event.cost_usd is not None:
         return picodollars(event.cost_usd)
     # The model that answered has no price. Unknown is not zero, so the rates that were held for apply.
-    unexpected = event.input_tokens - demand.expected_input_tokens
-    return (
-        claim.lost + demand.input_rate * unexpected + demand.output_rate * event.output_tokens
-        if tokens
-        else 0
-    )
+    input_cost = claim.lost + demand.input_rate * (event.input_tokens - demand.expected_input_tokens)
+    return input_cost + demand.output_rate * event.output_tokens if tokens else 0
 
 
 def _correct_rate(
