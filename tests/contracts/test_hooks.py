@@ -10,17 +10,28 @@ from langchain.agents.middleware import (
     AgentMiddleware,
     AgentState,
     ExtendedModelResponse,
+    ModelRequest,
+    ModelResponse,
     ToolRetryMiddleware,
 )
-from langchain_core.tools import StructuredTool
+from langchain_core.messages import HumanMessage
+from langchain_core.runnables import RunnableLambda
 from langchain_core.tracers.context import tracing_v2_enabled
+from langgraph.graph import MessagesState, StateGraph
 from langgraph.types import Command
 from langsmith import run_helpers, tracing_context
 
-from langchain_governor import DynamicPromptMiddleware, ToolPolicy, ToolPolicyMiddleware
+from langchain_governor import (
+    ContextGuardMiddleware,
+    DynamicPromptMiddleware,
+    ToolPolicy,
+    ToolPolicyMiddleware,
+)
+from langchain_governor._upstream import shortcut
 from langchain_governor._upstream.chains import model_chain
 from langchain_governor._upstream.hooks import ModelHook
 from langchain_governor.testing import Reply, ScriptedChatModel
+from tests.policies.kit import noting_tools
 
 HI = {"messages": "Hi"}
 
@@ -57,7 +68,7 @@ def agent_of(*middleware, **options):
 
 def tool_agent(*middleware):
     """An agent whose every run calls `find` and `refund`."""
-    tools = [StructuredTool.from_function(lambda: "Done.", name=n, description=n) for n in ("find", "refund")]
+    tools = noting_tools([], "find", "refund")
     calls = Reply(tool_calls=[(tool.name, {}) for tool in tools])
     return create_agent(ScriptedChatModel(replies=[calls, "OK"] * 2), tools, middleware=list(middleware))
 
@@ -110,6 +121,18 @@ def test_an_agent_that_has_none_of_our_hooks_in_its_chain_is_left_alone(mode):
     assert cell.cell_contents is chain
 
 
+def test_a_hook_runs_in_a_hand_built_graph_whose_model_node_is_any_runnable():
+    request = ModelRequest(model=ScriptedChatModel(), messages=[HumanMessage("Hi")])
+
+    def ask(state):
+        guard = ContextGuardMiddleware()
+        reply = guard.wrap_model_call(request, lambda sent: ModelResponse([sent.model.invoke(sent.messages)]))
+        return {"messages": reply.result}
+
+    graph = StateGraph(MessagesState).add_node("model", RunnableLambda(ask) | RunnableLambda(dict))
+    assert graph.set_entry_point("model").compile().invoke(HI)["messages"][-1].text == "OK"
+
+
 def test_every_hook_is_traced_without_payloads_once_tracing_is_on(mode):
     client = mock.Mock()
     agent = tool_agent(
@@ -128,6 +151,15 @@ def test_every_hook_is_traced_without_payloads_once_tracing_is_on(mode):
         "third.wrap_tool_call",
     }, "LangChain no longer traces hooks, so `shortcut.py` can go"
     assert not any(span.get("inputs") or span.get("outputs") for span in spans)
+
+
+def test_a_traced_agent_is_searched_for_its_chains_only_once(mode):
+    agent, client = tool_agent(Ours("a", []), Ours("b", []), ToolRetryMiddleware()), mock.Mock()
+    with tracing_context(enabled=True, client=client), tracing_v2_enabled(client=client):
+        mode.invoke(agent, HI)
+        with mock.patch.object(shortcut, "model_chain", wraps=model_chain) as search:
+            assert mode.invoke(agent, HI)["messages"][-1].text == "OK"
+    assert search.call_count == 0
 
 
 def test_a_subclass_that_overrides_a_hook_is_not_passed_over(mode):

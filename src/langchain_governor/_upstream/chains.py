@@ -14,9 +14,10 @@ _FACTORY = "langchain.agents.factory"
 
 
 def agent_node(name: str) -> Any:
-    """Return a node of the running agent, which is the same object on every step."""
+    """Return a node of the running agent, which is the same object on every step and can be a key."""
     loop: Any = loop_of(current_config())
-    return getattr(loop.nodes.get(name), "bound", None) if loop is not None else None
+    node = getattr(loop.nodes.get(name), "bound", None) if loop is not None else None
+    return node if type(node).__hash__ is not None else None  # A hand-built graph's may be any runnable.
 
 
 def cells_of(function: Any) -> dict[str, CellType]:

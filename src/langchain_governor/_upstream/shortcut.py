@@ -9,6 +9,7 @@ wrappers, a traced run takes the original, and a chain that is not recognised is
 
 from functools import partial, update_wrapper
 from typing import Any
+from weakref import WeakSet
 
 from langchain_core.tracers import LangChainTracer
 
@@ -18,20 +19,27 @@ from langchain_governor._upstream.graph import current_config
 # The attribute of our hooks. For a model hook, it runs those of a list of middleware as one.
 IN_A_ROW = "governor_in_a_row"
 
+# The model nodes of the agents that have been seen to. A traced run enters `add_shortcuts` from every hook.
+_done: WeakSet[Any] = WeakSet()
+
 
 def add_shortcuts() -> None:
     """Give the running agent its second chains, unless it has them."""
-    model, tools = agent_node("model"), agent_node("tools")
+    model = agent_node("model")
+    if model is None or model in _done:
+        return
     for is_async in (False, True):
         if cell := model_chain(model, is_async):
             cell.cell_contents = _with_shortcut(cell.cell_contents)
+    tools = agent_node("tools")
     for name in ("_wrap_tool_call", "_awrap_tool_call"):
         if chain := getattr(tools, name, None):
             setattr(tools, name, _with_shortcut(chain))
+    _done.add(model)
 
 
 def _with_shortcut(chain: Any) -> Any:
-    if isinstance(chain, partial):
+    if isinstance(chain, partial):  # Another thread was first.
         return chain
     hooks = hooks_in(chain)
     if (bare := _bare(hooks)) == hooks:
