@@ -2,7 +2,7 @@
 
 import difflib
 import logging
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from itertools import repeat
 
 from langchain.agents.middleware import ToolCallRequest
@@ -24,8 +24,7 @@ class ToolRules:
     Args:
         policy: The policy.
         exempt: Tools that only `deny` can withhold, unless the policy lists them.
-        equipped: The subagents that have tools of their own. Any other is taken to be handed this agent's.
-            With `None` nothing is known of them, and only the general-purpose one is.
+        inherits: Says whether a subagent is handed this agent's tools.
     """
 
     def __init__(
@@ -33,7 +32,7 @@ class ToolRules:
         policy: ToolPolicy,
         *,
         exempt: frozenset[str] = frozenset(),
-        equipped: frozenset[str] | None = None,
+        inherits: Callable[[str], bool] = lambda subagent: subagent == GENERAL_PURPOSE,
     ) -> None:
         self.policy = policy
         allowed = policy.allowed
@@ -41,7 +40,7 @@ class ToolRules:
         self._own_tools = frozenset(map(tool_name, policy.objects))
         self._exempt = exempt - self._own_tools - (allowed or frozenset())
         self._denied = policy.denied
-        self._equipped = equipped
+        self._inherits = inherits
         self._provider_tools = {tool_name(tool): tool for tool in policy.objects if isinstance(tool, dict)}
         self._spelling_checked = False
         # An agent offers the same tools on every step. These are the names of the last that all passed.
@@ -91,8 +90,8 @@ class ToolRules:
 
     def blocked_beneath(self, request: ToolCallRequest, offered: Collection[str] | None) -> frozenset[str]:
         """Return the tools that this policy lets nothing beneath a tool call run."""
-        subagent, equipped = subagent_of(request.tool_call), self._equipped
-        if subagent is None or (subagent != GENERAL_PURPOSE if equipped is None else subagent in equipped):
+        subagent = subagent_of(request.tool_call)
+        if subagent is None or not self._inherits(subagent):
             return self._denied
         # It has its own file tools. The rest are this agent's, handed over with no policy.
         handed = {tool.name for tool in request.runtime.tools} - (HARNESS_TOOLS - self._own_tools)

@@ -133,7 +133,8 @@ class AgentInjection:
             )
         import_extra("deepagents", "deepagents")
         specs = _checked_subagents(subagents or ())
-        rules = ToolRules(self.tools, exempt=HARNESS_TOOLS, equipped=equipped(specs))
+        with_tools = equipped(specs)  # Any other inherits, even one that is passed beside this export.
+        rules = ToolRules(self.tools, exempt=HARNESS_TOOLS, inherits=lambda name: name not in with_tools)
         specs = [self._governed(spec, rules) if takes_own_middleware(spec) else spec for spec in specs]
         kwargs = self._export(rules)
         return kwargs | {"subagents": specs} if specs else kwargs
