@@ -57,7 +57,7 @@ def test_a_resumed_task_still_has_its_interrupt_among_the_pending_writes(mode):
 
     def work(state):
         _, task_id = task_of(current_config()["metadata"]["langgraph_checkpoint_ns"])
-        pending.append(running().pending_interrupts(task_id))
+        pending.append([asked.value for asked in running().pending_interrupts(task_id)])
         saved.update(running().saved_metadata())
         interrupt("Go on?")
 
@@ -126,3 +126,18 @@ def test_a_retry_policy_lets_a_refusal_through_at_once(mode):
     with pytest.raises(BudgetExceededError):
         mode.invoke(graph_of(work, retry_policy=RetryPolicy(retry_on=Exception, initial_interval=0)), ASK)
     assert recorder.summary().refused_calls == 1, "LangGraph now retries a GraphBubbleUp"
+
+
+@pytest.mark.parametrize("durability", ["sync", "exit"])
+def test_a_write_of_no_task_is_kept_with_the_checkpoint_and_out_of_the_state(mode, durability):
+    found = []
+
+    def work(state):
+        found.append(running().kept("note"))
+        running().keep("note", {"page": 1})
+        interrupt("Go on?")
+
+    graph = graph_of(work, InMemorySaver())
+    for given in (ASK, Command(resume=True)):
+        assert "note" not in mode.invoke(graph, given, THREAD, durability=durability)
+    assert found == [[], [{"page": 1}]], "`loop.put_writes` changed"

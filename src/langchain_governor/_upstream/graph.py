@@ -14,12 +14,12 @@ from contextvars import Context
 from functools import lru_cache, partial
 from types import FrameType, FunctionType
 from typing import Any, NewType, TypeVar
-from uuid import UUID
+from uuid import UUID, uuid4
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import BaseMessage, ToolCall
 from langchain_core.runnables.config import var_child_runnable_config
-from langgraph.types import Command
+from langgraph.types import Command, Interrupt
 
 V = TypeVar("V")
 Config = Mapping[str, Any]
@@ -221,14 +221,23 @@ class Invocation:
         found = self._live.nodes["tools"].bound.tools_by_name.get(tool)
         return bool(found and found.return_direct)
 
-    def pending_interrupts(self, task_id: str) -> list[Any]:
-        """Return the values that a task was last interrupted with."""
+    def pending_interrupts(self, task_id: str) -> list[Interrupt]:
+        """Return what a task was last interrupted with, there or in a graph that it runs."""
         return [
-            interrupt.value
+            interrupt
             for task, channel, interrupts in list(self._live.checkpoint_pending_writes)
             if task == task_id and channel == _INTERRUPT
             for interrupt in interrupts
         ]
+
+    def keep(self, name: str, value: object) -> None:
+        """Save a value with the current checkpoint, as the write of a task that the graph does not have."""
+        if not self.finished:
+            self._live.put_writes(str(uuid4()), [(name, value)])
+
+    def kept(self, name: str) -> list[Any]:
+        """Return the values that were saved with the current checkpoint under a name."""
+        return [value for _, channel, value in list(self._live.checkpoint_pending_writes) if channel == name]
 
     def resume_values(self) -> list[Any]:
         """Return the very objects that this invocation was resumed with, alone or by interrupt id."""

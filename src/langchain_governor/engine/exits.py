@@ -5,13 +5,13 @@ current task with the messages that close the step, and its next model step then
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any, NoReturn
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
-from langgraph.types import Command
+from langgraph.types import Command, Interrupt
 
 from langchain_governor._io import IO
 from langchain_governor._upstream.errors import refusal_error, unwind_error
@@ -67,16 +67,27 @@ def _payload(refusal: Refusal, max_grant: Decimal, cut_at: int) -> dict[str, Any
     }
 
 
-def _asked(place: Place, frame: Frame) -> list[Any]:
+def _asked(place: Place, frame: Frame) -> list[Interrupt]:
     """Return what the task that makes a call was last interrupted with."""
     return frame.invocation.pending_interrupts(task_of(place.task)[1])
 
 
-def _is_ours(payload: object) -> bool:
-    return isinstance(payload, dict) and payload.get("type") in _STOP_REASONS.values()
+def _is_ours(asked: Interrupt) -> bool:
+    return isinstance(asked.value, dict) and asked.value.get("type") in _STOP_REASONS.values()
+
+
+def _tasks_around(place: Place) -> Iterator[tuple[Frame, str]]:
+    """Give each graph that a call is made beneath, innermost first, with the namespace of its task."""
+    task, frame = place.task, place.frame
+    while frame is not None:
+        yield frame, task
+        task, frame = str(frame.invocation.metadata.get("langgraph_checkpoint_ns", "")), frame.parent
 
 
 def _pause(place: Place, frame: Frame, payload: dict[str, Any]) -> NoReturn:
+    for outer, task in _tasks_around(place):
+        if outer.replay:
+            outer.replay.save(task)
     asked, fresh = _asked(place, frame), frame.root.invocation.resume_values()
     pause(place.config, payload, fresh if asked and not any(map(_is_ours, asked)) else ())
 
@@ -91,14 +102,6 @@ def _unanswered(messages: list[BaseMessage]) -> list[ToolCall]:
     return []
 
 
-def _governed_task(place: Place, governor: Frame) -> str:
-    """Return the namespace of the governor's task that the call is made beneath."""
-    task, frame = place.task, place.frame
-    while frame is not None and frame is not governor:
-        task, frame = str(frame.invocation.metadata.get("langgraph_checkpoint_ns", "")), frame.parent
-    return task
-
-
 def stop(refusal: Refusal, place: Place, cut_at: int = 0, again: int = 0) -> NoReturn:
     """Raise whatever makes a refusal take the effect that `exit_behavior` asks for.
 
@@ -106,7 +109,7 @@ def stop(refusal: Refusal, place: Place, cut_at: int = 0, again: int = 0) -> NoR
         refusal: The refusal.
         place: Where the refused call was made.
         cut_at: The lowered cap that cut the call's reply short, if that is why it is stopped.
-        again: What the call's task has spent on that limit. A resumed task starts over, and spends it again.
+        again: What the call's task has spent on that limit. A resumed task starts over, and holds it again.
     """
     governor = _governor(place)
     if governor is None or (policy := governor.policy) is None:
@@ -117,7 +120,7 @@ def stop(refusal: Refusal, place: Place, cut_at: int = 0, again: int = 0) -> NoR
         to_resume = replace(refusal, needed=refusal.needed + from_count(again, refusal.unit))
         _pause(place, place.frame, _payload(to_resume, policy.max_grant, cut_at))
 
-    agent, task = governor.invocation, _governed_task(place, governor)
+    agent, task = governor.invocation, dict(_tasks_around(place))[governor]
     node, task_id = task_of(task)
     calls = agent.tool_calls(task_id) if node == "tools" else _unanswered(agent.messages())
     if behavior != "end" and not calls:
@@ -170,20 +173,27 @@ async def _asker(payload: dict[str, Any], ledgers: list[Ledger], demand: Demand,
 async def _resume(
     ledger: Ledger, demand: Demand, place: Place, frame: Frame, policy: Account, io: IO
 ) -> None:
-    """If this task was interrupted by a limit, apply the grant that it is resumed with, once."""
+    """If a limit interrupted this task, apply the grant that it is resumed with, once.
+
+    The interrupt may be a subagent's. The task starts over, and needs the grant for a call that comes first.
+    """
     fresh = frame.root.invocation.resume_values()
     if not fresh or (place.task, ledger) in frame.answered:
         return
-    payload = next(filter(_is_ours, _asked(place, frame)), None)
-    if payload is None or not loop_of(place.config):
+    by_id, ours = fresh[0] if isinstance(fresh[0], dict) else {}, list(filter(_is_ours, _asked(place, frame)))
+    if not ours or not loop_of(place.config):
         return
+    asked = next((each for each in ours if each.id in by_id), ours[0])
+    payload = asked.value
     if await _asker(payload, [ledger, *frame.tool_prices], demand, io) is not ledger:
         return
+    answered_above = any((task, ledger) in outer.answered for outer, task in _tasks_around(place))
     frame.answered.add((place.task, ledger))
-    answer = take_answer(place.config, fresh)
-    if answer is None:  # Only other tasks were answered.
+    answer = by_id.get(asked.id, take_answer(place.config, fresh))
+    if answer is None and not answered_above:  # Only other tasks were answered.
         _pause(place, frame, payload)
-    amount = answer.get("grant") if isinstance(answer, dict) else None
+    amount = answer.get("grant") if isinstance(answer, dict) and asked.id not in frame.root.granted else None
+    frame.root.granted.add(asked.id)
     if amount and policy.max_grant and payload["type"] == _STOP_REASONS["budget"]:
         await ledger.grant(payload["name"], amount, payload["labels"], io, at_most=policy.max_grant)
     # The cap that cut the reply short would do so again.

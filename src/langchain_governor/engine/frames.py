@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Literal
 from uuid import UUID
 
 from langchain_governor._upstream.graph import Config, Invocation, Loop, PerLoop, config_in, loop_of
+from langchain_governor.engine.replay import Replay
 from langchain_governor.engine.run import Run, complete, join_chain, resumable_run
 from langchain_governor.engine.scope import scope
 from langchain_governor.usage.ledger import Ledger
@@ -50,7 +51,9 @@ class Frame:
         user: The identity that LangGraph Server authenticated for the outermost graph.
         policy: The account whose `exit_behavior` decides here: the first of the governor's.
         answered: The tasks whose resume value has been looked at.
+        granted: On the outermost frame, the interrupts whose answer has been applied, by id.
         spent: Where a refusal interrupts, what each task has spent on each limit of a ledger.
+        replay: Where a refusal interrupts, the replies that a resumed task need not pay for again.
     """
 
     def __init__(self, invocation: Invocation, parent: "Frame | None", run: Run) -> None:
@@ -63,6 +66,7 @@ class Frame:
         self.labels: dict[str, str] = dict(parent.labels) if parent else {}
         self.stops: dict[str, Stop] = {}
         self.answered: set[tuple[str, Ledger]] = set()
+        self.granted: set[str] = set()
         self.spent: dict[tuple[str, Ledger], Counter[str]] = {}
 
         name, uuid = invocation.name, None
@@ -81,6 +85,8 @@ class Frame:
         self._governor = parent and parent.governor
         self.user: str | None = parent.user if parent else invocation.user
         self.policy: Account | None = (parent and parent.policy) or next(iter(self.accounts.values()), None)
+        pauses = self.policy is not None and self.policy.exit_behavior == "interrupt"
+        self.replay = Replay(invocation) if pauses else None
         step = name or ("agent" if invocation.is_agent else None)
         self.path: tuple[str, ...] = (parent.path if parent else ()) + ((step,) if step else ())
         above: tuple[UUID | None, UUID | None] = parent.uuids if parent else (None, None)

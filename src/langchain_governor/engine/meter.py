@@ -14,6 +14,7 @@ from langchain_core.messages import BaseMessage
 from langchain_core.outputs import ChatGenerationChunk, LLMResult
 
 from langchain_governor._io import IO
+from langchain_governor._upstream.answers import Answer
 from langchain_governor._upstream.chunks import partial_result
 from langchain_governor._upstream.model_limits import ModelLimits
 from langchain_governor._upstream.per_model import Params
@@ -68,11 +69,12 @@ class Call:
         clock: The same, by the performance counter.
         reading: What the provider reported, once it has ended.
         allowance: The hold whose output cap the stream is cut off at, when the call's own cap is beyond it.
+        answer: The reply that it had before its task was paused.
     """
 
     __slots__ = (
-        "__weakref__", "_dropped", "_inner", "_key", "_task", "allowance", "batch", "began", "clock",
-        "counted", "messages", "params", "place", "reading", "shape", "stream", "tabs",
+        "__weakref__", "_dropped", "_inner", "_key", "_task", "allowance", "answer", "batch", "began",
+        "clock", "counted", "messages", "params", "place", "reading", "shape", "stream", "tabs",
     )  # fmt: skip
 
     def __init__(
@@ -85,6 +87,7 @@ class Call:
         self.counted: RequestCount | None = None
         self.reading: Reading | None = None
         self.allowance: Hold | None = None
+        self.answer: Answer | None = None
         self.began = self.clock = 0.0
         self._task: asyncio.Task[object] | None = None
         self._inner: tuple[Call, ...] = ()
@@ -107,6 +110,9 @@ class Call:
     async def make_way(self, inner: "Call", io: IO) -> None:
         """Give up the holds, which a call that this one's model makes would otherwise wait for."""
         self._inner += (inner,)
+        await self._release(io)
+
+    async def _release(self, io: IO) -> None:
         for ledger, (hold, _) in self.tabs.items():
             await ledger.release(hold, io)
 
@@ -148,6 +154,8 @@ class Call:
         return open_calls.get(self._key) is self
 
     def _close(self) -> bool:
+        if self.answer:
+            self.answer.close()
         if self._task:
             self._task.remove_done_callback(self._task_done)
             self._task = None
@@ -176,8 +184,7 @@ class Call:
     async def withdraw(self, io: IO) -> None:
         """Give the holds back, for a call that was never sent."""
         if self._close():
-            for ledger, (hold, _) in self.tabs.items():
-                await ledger.release(hold, io)
+            await self._release(io)
 
     async def end(
         self, io: IO, result: LLMResult | Reading | None, error: BaseException | None = None
@@ -187,6 +194,9 @@ class Call:
             return
         try:
             reading = self.reading = self._read(result, error)
+            if self.answer and self.answer.taken:
+                await self._release(io)
+                return
             if reading.usage is None and not reading.rejected:
                 await load_tables(self.shape.target, True, io)
             events = events_of(self, reading, error)
@@ -201,6 +211,8 @@ class Call:
             if not (self._inner and self._passed_on(ledger, self.reading)):
                 await ledger.settle(hold, event, io)
         self.place.tell(events[0])
+        if error is None and (frame := self.place.frame) and frame.replay and not self._inner:
+            frame.replay.note(self, result)
         if error is None and self.reading and self.reading.usage is None and not self.reading.cached:
             warn_no_usage(self)
 

@@ -1,0 +1,92 @@
+"""Gives one chat call a ready answer, so that its request is not sent.
+
+A callback cannot answer a call, but the model looks in LangChain's global cache right after its start event.
+So from that event until the lookup, a cache of ours stands in front of the global one, and passes on what any
+other call asks of it. `tests/contracts/test_callbacks.py` pins that order.
+"""
+
+import threading
+from contextvars import ContextVar
+from typing import Any
+
+from langchain_core.caches import RETURN_VAL_TYPE, BaseCache
+from langchain_core.globals import get_llm_cache, set_llm_cache
+from langchain_core.messages import AIMessage
+from langchain_core.outputs import ChatGeneration, LLMResult
+
+Replies = list[dict[str, Any]]
+
+# The answer of the call that started last in this context.
+due: ContextVar["Answer | None"] = ContextVar("governor_answer", default=None)
+
+_waiting: set["Answer"] = set()
+_lock = threading.Lock()
+
+
+def storable(result: LLMResult) -> Replies:
+    """Return a call's replies in JSON's types, or none for `stream`, which would not look them up."""
+    messages = (each.message for each in result.generations[0] if type(each) is ChatGeneration)
+    try:
+        return [m.model_dump(mode="json", by_alias=True, round_trip=True) for m in messages if m.type == "ai"]
+    except ValueError:
+        return []
+
+
+class Answer:
+    """The replies for the call that is starting. A model with a `cache` setting of its own never takes them.
+
+    Attributes:
+        taken: Whether the call took them.
+    """
+
+    def __init__(self, replies: Replies) -> None:
+        self._replies = replies
+        self.taken = False
+        with _lock:
+            _waiting.add(self)
+            if not isinstance(cache := get_llm_cache(), _Front):
+                set_llm_cache(_Front(cache))
+        due.set(self)
+
+    def close(self) -> bool:
+        """Stop waiting for the lookup, and return whether this still was."""
+        with _lock:
+            was_waiting = self in _waiting
+            _waiting.discard(self)
+            if not _waiting and isinstance(cache := get_llm_cache(), _Front):
+                set_llm_cache(cache.behind)
+        return was_waiting
+
+    def take(self) -> RETURN_VAL_TYPE | None:
+        """Return the replies as a cache does, once."""
+        if not self.close():
+            return None
+        self.taken = True
+        return [ChatGeneration(message=AIMessage.model_validate(reply)) for reply in self._replies]
+
+
+class _Front(BaseCache):
+    def __init__(self, behind: BaseCache | None) -> None:
+        self.behind = behind
+
+    def lookup(self, prompt: str, llm_string: str) -> RETURN_VAL_TYPE | None:
+        if (answer := due.get()) and (replies := answer.take()):
+            return replies
+        return None if self.behind is None else self.behind.lookup(prompt, llm_string)
+
+    async def alookup(self, prompt: str, llm_string: str) -> RETURN_VAL_TYPE | None:
+        if (answer := due.get()) and (replies := answer.take()):
+            return replies
+        return None if self.behind is None else await self.behind.alookup(prompt, llm_string)
+
+    def update(self, prompt: str, llm_string: str, return_val: RETURN_VAL_TYPE) -> None:
+        if self.behind is not None:
+            self.behind.update(prompt, llm_string, return_val)
+
+    async def aupdate(self, prompt: str, llm_string: str, return_val: RETURN_VAL_TYPE) -> None:
+        if self.behind is not None:
+            await self.behind.aupdate(prompt, llm_string, return_val)
+
+    def clear(self, **kwargs: Any) -> None:
+        if self.behind is not None:
+            self.behind.clear(**kwargs)

@@ -1,0 +1,225 @@
+"""A step that a limit has paused does not pay again for the replies that it had."""
+
+import itertools
+from dataclasses import replace
+from decimal import Decimal
+
+import pytest
+from deepagents import create_deep_agent
+from langchain.agents import create_agent
+from langchain.agents.middleware import LLMToolSelectorMiddleware
+from langchain_core.caches import InMemoryCache
+from langchain_core.globals import get_llm_cache, set_llm_cache
+from langchain_core.messages import HumanMessage
+from langchain_core.tools import tool
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command
+from pydantic import BaseModel, Field, HttpUrl
+
+from langchain_governor import LLM, AccountingMiddleware, Budget
+from tests.accounting.agents import (
+    ASK,
+    THREAD,
+    agent_with,
+    calling,
+    first_tool_once,
+    held,
+    lookup,
+    recorder_with,
+)
+from tests.support.provider import APIS, Reply
+
+LONG = {"messages": ["word " * 9_000] * 2 + ["Go."]}
+PAUSING = {"exit_behavior": "interrupt", "max_grant": 100}
+
+
+def numbered(provider):
+    """Let the agent call its tool once, and give every other request a reply of its own."""
+    numbers = itertools.count(1)
+    provider.respond = lambda request: (
+        first_tool_once(request) if "work" in request.tools else Reply(f"Reply {next(numbers)}.")
+    )
+
+
+def working(function, provider, recorder):
+    work = tool("work", description="Do the work.")(function)
+    return agent_with(provider.model(), recorder, [work], accounting=PAUSING, checkpointer=InMemorySaver())
+
+
+def finish(mode, agent, given, grant=1, **options):
+    """Return the final state of a run, and how often it paused."""
+    for pauses in range(10):
+        state = mode.invoke(agent, given, THREAD, **options)
+        if "__interrupt__" not in state:
+            return state, pauses
+        given = Command(resume={asked.id: {"grant": grant} for asked in state["__interrupt__"]})
+    raise AssertionError("The run never ended.")
+
+
+def assert_billed_once(provider, recorder, calls):
+    summary = recorder.summary()
+    assert (summary.calls, len(provider.requests), summary.cost_usd) == (calls, calls, provider.bill)
+    assert (held(recorder), get_llm_cache()) == (0, None)
+
+
+@pytest.mark.parametrize("durability", ["sync", "async", "exit"])
+@pytest.mark.parametrize("api", APIS)
+def test_a_deep_agents_summary_is_paid_for_once(provider, mode, api, durability):
+    provider.script("The gist.", "Done.", "A second gist.")
+    model = provider.model(api, profile={"max_input_tokens": 20_000})
+    recorder = recorder_with(Budget(calls=1))
+    middleware = [AccountingMiddleware(recorder, **PAUSING)]
+    agent = create_deep_agent(model, middleware=middleware, checkpointer=InMemorySaver())
+
+    state, pauses = finish(mode, agent, LONG, durability=durability)
+
+    assert (state["messages"][-1].text, pauses) == ("Done.", 1)
+    assert "The gist." in provider.requests[1].text
+    assert_billed_once(provider, recorder, 2)
+
+
+@pytest.mark.parametrize("runtime", [False, True])
+def test_each_of_a_tools_calls_keeps_its_own_reply_through_many_pauses(provider, mode, runtime):
+    numbered(provider)
+    recorder = recorder_with(Budget(calls=2))
+    model = LLM.from_model(provider.model(), recorder=recorder) if runtime else provider.model()
+    agent = working(lambda: " ".join(model.invoke(text).text for text in "aaba"), provider, recorder)
+
+    state, pauses = finish(mode, agent, ASK)
+
+    assert (state["messages"][2].text, pauses) == ("Reply 1. Reply 2. Reply 3. Reply 4.", 4)
+    assert_billed_once(provider, recorder, 6)
+
+
+def test_a_request_that_has_changed_is_sent(provider, mode):
+    numbered(provider)
+    model, recorder, days = provider.model(), recorder_with(Budget(calls=2)), itertools.count()
+    agent = working(
+        lambda: model.invoke(f"Day {next(days)}").text + model.invoke("b").text, provider, recorder
+    )
+    state, _ = finish(mode, agent, ASK, grant=9)
+    assert state["messages"][2].text == "Reply 2.Reply 3."
+    assert_billed_once(provider, recorder, 5)
+
+
+def test_messages_that_a_tool_edits_in_place_do_not_change_what_was_saved(provider, mode):
+    numbered(provider)
+    model, recorder = provider.model(), recorder_with(Budget(calls=2))
+
+    def work():
+        question = HumanMessage("a")
+        first = model.invoke([question])
+        first.content += "!"
+        question.content = "b"
+        return first.text + model.invoke([question]).text
+
+    state, _ = finish(mode, working(work, provider, recorder), ASK)
+    assert state["messages"][2].text == "Reply 1.!Reply 2."
+
+
+@pytest.mark.parametrize("by_id", [False, True])
+def test_a_tool_keeps_its_reply_when_its_subagent_is_paused(provider, mode, by_id):
+    numbered(provider)
+    model, recorder = provider.model(), recorder_with(Budget(calls=2))
+    helper = create_agent(model)
+
+    def work():
+        return helper.invoke({"messages": model.invoke("Plan.").text})["messages"][0].text
+
+    agent = working(work, provider, recorder)
+    state = mode.invoke(agent, ASK, THREAD)
+    for answer in ({"note": "No."}, {"grant": 2}):
+        (asked,) = state["__interrupt__"]
+        state = mode.invoke(agent, Command(resume={asked.id: answer} if by_id else answer), THREAD)
+    assert ([message.text for message in state["messages"][2:]], recorder.status()[0].limit) == (
+        ["Reply 1.", "Done."],
+        4,
+    )
+    assert_billed_once(provider, recorder, 4)
+
+
+@pytest.mark.parametrize("by_id", [False, True])
+def test_a_subagents_grant_reaches_the_fee_of_the_tool_that_runs_it(provider, mode, by_id):
+    numbered(provider)
+    recorder, helper = recorder_with(Budget(usd=1)), create_agent(provider.model(max_tokens=200_000))
+    accounting = PAUSING | {"tool_prices": {"work": 0.5}}
+    work = calling(helper, "work", ASK)
+    agent = agent_with(
+        provider.model(), recorder, [work], accounting=accounting, checkpointer=InMemorySaver()
+    )
+    (asked,) = mode.invoke(agent, ASK, THREAD)["__interrupt__"]
+    answer = {"grant": 20}
+    state = mode.invoke(agent, Command(resume={asked.id: answer} if by_id else answer), THREAD)
+    assert (state["messages"][-1].text, recorder.status()[0].limit) == ("Done.", 21)
+    assert recorder.summary().cost_usd == provider.bill + Decimal("0.5")
+
+
+def test_a_reply_that_arrives_after_the_pause_is_kept(provider, mode):
+    numbered(provider)
+    respond = provider.respond
+    provider.respond = lambda request: replace(respond(request), delay=0.1)
+    model, recorder = provider.model(), recorder_with(Budget(calls=3))
+    agent = working(lambda: len({reply.text for reply in model.batch(list("abc"))}), provider, recorder)
+    state, _ = finish(mode, agent, ASK, grant=9)
+    assert state["messages"][2].text == "3"
+    assert_billed_once(provider, recorder, 5)
+
+
+class Source(BaseModel):
+    link: HttpUrl
+    page_title: str = Field(alias="title")
+
+
+def test_a_structured_reply_comes_back_as_its_class(provider, mode):
+    provider.script(first_tool_once, '{"link": "https://example.com/", "title": "Home"}', "Fine.", "Done.")
+    model, recorder, seen = provider.model(), recorder_with(Budget(calls=2)), []
+
+    def work():
+        seen.append(model.with_structured_output(Source).invoke("Cite."))
+        return model.invoke("Go on.").text
+
+    finish(mode, working(work, provider, recorder), ASK)
+    assert seen == [Source(link="https://example.com/", title="Home")] * 2
+    assert_billed_once(provider, recorder, 4)
+
+
+def test_a_tool_selectors_choice_is_paid_for_once(provider, mode):
+    provider.script('{"tools": ["lookup"]}', "Done.")
+    model, recorder = provider.model(), recorder_with(Budget(calls=1))
+    options = {"accounting": PAUSING, "checkpointer": InMemorySaver()}
+    finish(mode, agent_with(model, recorder, [lookup], before=[LLMToolSelectorMiddleware()], **options), ASK)
+    assert_billed_once(provider, recorder, 2)
+
+
+@pytest.mark.parametrize("how", ["stream", "no cache"])
+def test_a_call_that_cannot_take_its_reply_is_held_and_charged_again(provider, mode, how):
+    numbered(provider)
+    model, recorder = provider.model(cache=False, stream_usage=True), recorder_with(Budget(calls=2))
+
+    def work():
+        first = (
+            "".join(chunk.text for chunk in model.stream("a")) if how == "stream" else model.invoke("a").text
+        )
+        return first + provider.model().invoke("b").text
+
+    state, _ = finish(mode, working(work, provider, recorder), ASK, grant=9)
+    assert state["messages"][2].text == "Reply 2.Reply 3."
+    assert_billed_once(provider, recorder, 5)
+
+
+def test_the_programs_own_global_cache_stays(provider, mode, request):
+    numbered(provider)
+    set_llm_cache(cache := InMemoryCache())
+    request.addfinalizer(lambda: set_llm_cache(None))
+    model, recorder = provider.model(), recorder_with(Budget(calls=2))
+    agent = working(lambda: "".join(model.invoke(text).text for text in "abb"), provider, recorder)
+    state, _ = finish(mode, agent, ASK, grant=9)
+    assert (state["messages"][2].text, get_llm_cache()) == ("Reply 1.Reply 2.Reply 2.", cache)
+
+
+def test_a_run_that_is_not_paused_saves_no_reply(provider, mode):
+    numbered(provider)
+    model = provider.model()
+    agent = working(lambda: model.invoke("a") and "Done.", provider, recorder_with(Budget(calls=9)))
+    finish(mode, agent, ASK)
+    assert "Reply 1." not in repr(list(agent.checkpointer.list(THREAD)))
