@@ -1,6 +1,7 @@
 """A step that a limit has paused does not pay again for the replies that it had."""
 
 import itertools
+import threading
 from dataclasses import replace
 from decimal import Decimal
 
@@ -100,6 +101,80 @@ def test_a_request_that_has_changed_is_sent(provider, mode):
     state, _ = finish(mode, agent, ASK, grant=9)
     assert state["messages"][2].text == "Reply 2.Reply 3."
     assert_billed_once(provider, recorder, 5)
+
+
+@pytest.mark.parametrize("keyword", [{"max_tokens": 77}, {"reasoning_effort": "low"}, {"user": "bob"}])
+def test_requests_that_differ_in_a_keyword_do_not_share_a_reply(provider, mode, keyword):
+    numbered(provider)
+    model, recorder, order = provider.model(), recorder_with(Budget(calls=3)), [{}, keyword]
+
+    def work():
+        order.reverse()
+        replies = {bool(given): model.invoke("a", **given).text for given in order}
+        return replies[True] + replies[False] + model.invoke("b").text
+
+    state, _ = finish(mode, working(work, provider, recorder), ASK, grant=9)
+    assert state["messages"][2].text == "Reply 1.Reply 2.Reply 3."
+
+
+def test_a_reply_is_kept_although_the_grant_allows_a_larger_cap(provider, mode):
+    provider.script(first_tool_once, Reply("First.", output_tokens=2_000), "Second.", "Done.")
+    recorder = recorder_with(Budget(usd=0.05))
+    runtime, dear = LLM.from_model(provider.model(), recorder=recorder), provider.model(max_tokens=9_000)
+    agent = working(lambda: runtime.invoke("a").text + dear.invoke("b").text, provider, recorder)
+    state, pauses = finish(mode, agent, ASK, grant=50)
+    assert (state["messages"][2].text, pauses) == ("First.Second.", 1)
+    assert_billed_once(provider, recorder, 4)
+
+
+def test_a_stream_does_not_use_up_the_reply_to_the_same_prompt(provider, mode):
+    numbered(provider)
+    model, recorder = provider.model(stream_usage=True), recorder_with(Budget(calls=3))
+    agent = working(
+        lambda: list(model.stream("a")) and "".join(model.invoke(t).text for t in "ab"), provider, recorder
+    )
+    assert finish(mode, agent, ASK, grant=9)[0]["messages"][2].text == "Reply 2.Reply 4."
+
+
+@pytest.mark.parametrize("plans", [0, 1])
+def test_a_subagent_with_no_checkpointer_gets_its_grants_and_replies(provider, mode, plans):
+    provider.respond = first_tool_once
+    model, recorder = provider.model(), recorder_with(Budget(calls=1))
+    helper = create_agent(model, [lookup], checkpointer=False)
+
+    def work():
+        model.batch(["Plan."] * plans)
+        return model.invoke(helper.invoke(ASK)["messages"][-1].text).text
+
+    assert finish(mode, working(work, provider, recorder), ASK)[1] == 4 + plans
+    assert_billed_once(provider, recorder, 5 + plans)
+
+
+def test_a_grant_goes_to_the_recorder_that_asked_for_it(provider, mode):
+    provider.respond = first_tool_once
+    model, outer, inner = provider.model(), recorder_with(Budget(calls=50)), recorder_with(Budget(calls=1))
+    helper = agent_with(model, inner)
+    finish(mode, working(lambda: model.invoke("Plan.") and bool(helper.invoke(ASK)), provider, outer), ASK, 5)
+    assert [recorder.status()[0].limit for recorder in (outer, inner)] == [50, 6]
+
+
+def test_an_interrupt_keeps_its_id_while_another_is_answered(provider, mode):
+    provider.script(Reply(tool_calls=[("work", {"topic": topic}) for topic in "ab"]), "Done.")
+    model, recorder = provider.model(), recorder_with(Budget(calls=3))
+    helper, together, seen = create_agent(model), threading.Barrier(2), set()
+
+    def work(topic: str):
+        model.invoke(topic)
+        if topic not in seen:
+            seen.add(topic)
+            together.wait(10)
+        return bool(helper.invoke(ASK))
+
+    agent = working(work, provider, recorder)
+    for asked in mode.invoke(agent, ASK, THREAD)["__interrupt__"]:
+        state = mode.invoke(agent, Command(resume={asked.id: {"grant": 2}}), THREAD)
+    assert ("__interrupt__" in state, recorder.status()[0].limit) == (False, 7)
+    assert_billed_once(provider, recorder, 6)
 
 
 def test_messages_that_a_tool_edits_in_place_do_not_change_what_was_saved(provider, mode):

@@ -2,6 +2,7 @@
 
 import gc
 import weakref
+from collections import deque
 
 import pytest
 from langchain.agents import create_agent
@@ -149,7 +150,7 @@ def test_a_model_looks_in_the_global_cache_after_its_start_event(provider, mode)
 
     class Handler(EnforcingHandler):
         def on_chat_model_start(self, *args, **kwargs):
-            Answer(replies)
+            Answer(deque([replies]))
 
     reply = mode.invoke(provider.model(), "Other", {"callbacks": [Handler()]})
     assert (reply.id, len(provider.requests), get_llm_cache()) == (replies[0]["id"], 1, None)

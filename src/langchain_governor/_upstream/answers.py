@@ -6,6 +6,7 @@ other call asks of it. `tests/contracts/test_callbacks.py` pins that order.
 """
 
 import threading
+from collections import deque
 from contextvars import ContextVar
 from typing import Any
 
@@ -33,14 +34,14 @@ def storable(result: LLMResult) -> Replies:
 
 
 class Answer:
-    """The replies for the call that is starting. A model with a `cache` setting of its own never takes them.
+    """Offers the starting call the first of some replies. A model with a `cache` setting never takes it.
 
     Attributes:
-        taken: Whether the call took them.
+        taken: Whether the call took it.
     """
 
-    def __init__(self, replies: Replies) -> None:
-        self._replies = replies
+    def __init__(self, earlier: deque[Replies]) -> None:
+        self._earlier = earlier
         self.taken = False
         with _lock:
             _waiting.add(self)
@@ -59,10 +60,12 @@ class Answer:
 
     def take(self) -> RETURN_VAL_TYPE | None:
         """Return the replies as a cache does, once."""
-        if not self.close():
+        try:
+            replies = self._earlier.popleft() if self.close() else []
+        except IndexError:  # The same request on another thread took the last.
             return None
-        self.taken = True
-        return [ChatGeneration(message=AIMessage.model_validate(reply)) for reply in self._replies]
+        self.taken = self.taken or bool(replies)
+        return [ChatGeneration(message=AIMessage.model_validate(reply)) for reply in replies]
 
 
 class _Front(BaseCache):

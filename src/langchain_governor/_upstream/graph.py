@@ -132,6 +132,7 @@ class Invocation:
 
     Attributes:
         name: The agent's name, from the compiled graph and not from metadata that a caller can set.
+        has_checkpointer: Whether it has one, its own or inherited.
         is_agent: Whether `create_agent` built the graph.
         metadata: The metadata that the graph was invoked with.
         thread: The thread id, if one was given.
@@ -150,6 +151,7 @@ class Invocation:
         self.name: str | None = own.get("lc_agent_name") or (
             graph.name if graph.name != "LangGraph" else None
         )
+        self.has_checkpointer: bool = loop.checkpointer is not None
         self.is_agent: bool = "jump_to" in loop.specs
         self.metadata: dict[str, Any] = dict(loop.config.get("metadata") or {})
         self.thread: str | None = None if thread is None else str(thread)
@@ -166,6 +168,11 @@ class Invocation:
         """Whether the invocation is over, so that none of its tasks can be ended or interrupted."""
         loop = self._live
         return loop is None or loop.status != "pending"
+
+    @property
+    def step(self) -> int | None:
+        """The number of the step that is running."""
+        return getattr(self._live, "step", None)
 
     def parent(self) -> Loop | None:
         """Return the invocation that this one runs inside, as a subgraph or in a tool."""
@@ -237,7 +244,8 @@ class Invocation:
 
     def kept(self, name: str) -> list[Any]:
         """Return the values that were saved with the current checkpoint under a name."""
-        return [value for _, channel, value in list(self._live.checkpoint_pending_writes) if channel == name]
+        writes = [] if self.finished else list(self._live.checkpoint_pending_writes)
+        return [value for _, channel, value in writes if channel == name]
 
     def resume_values(self) -> list[Any]:
         """Return the very objects that this invocation was resumed with, alone or by interrupt id."""

@@ -10,7 +10,7 @@ from itertools import count
 from typing import Any, NoReturn
 
 from langgraph.errors import GraphInterrupt
-from langgraph.types import interrupt
+from langgraph.types import Interrupt, interrupt
 
 from langchain_governor._upstream.errors import Pause
 from langchain_governor._upstream.graph import in_task
@@ -22,13 +22,14 @@ def _among(value: object, values: Sequence[object]) -> bool:
     return any(value is other for other in values)
 
 
-def pause(config: Any, value: object, unread: Sequence[object]) -> NoReturn:
+def pause(config: Any, value: object, unread: Sequence[object], again: Sequence[Interrupt] = ()) -> NoReturn:
     """Interrupt a task, keeping the answers that its own questions have had.
 
     Args:
         config: The task's config.
         value: The payload.
         unread: The values just resumed with, if they answer a question that the task may not have reached.
+        again: Earlier interrupts to raise in place of a new one, so that they keep their ids.
     """
     configurable = config["configurable"]
     pad = configurable[_SCRATCHPAD]
@@ -41,7 +42,7 @@ def pause(config: Any, value: object, unread: Sequence[object]) -> NoReturn:
         while True:  # Each answer that is read is saved again.
             in_task({**config, "configurable": {**configurable, _SCRATCHPAD: aside}}, interrupt, value)
     except GraphInterrupt as paused:
-        raise Pause(*paused.args) from None
+        raise Pause(tuple(again) or paused.args[0]) from None
 
 
 def take_answer(config: Any, fresh: Sequence[object]) -> Any:

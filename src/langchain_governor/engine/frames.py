@@ -2,7 +2,7 @@
 
 import threading
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
@@ -50,6 +50,7 @@ class Frame:
         stops: On a governor, the refusals that ended one of its tasks, by the id of the message left there.
         user: The identity that LangGraph Server authenticated for the outermost graph.
         policy: The account whose `exit_behavior` decides here: the first of the governor's.
+        pauses: Whether that is `"interrupt"`.
         answered: The tasks whose resume value has been looked at.
         granted: On the outermost frame, the interrupts whose answer has been applied, by id.
         spent: Where a refusal interrupts, what each task has spent on each limit of a ledger.
@@ -66,6 +67,7 @@ class Frame:
         self.labels: dict[str, str] = dict(parent.labels) if parent else {}
         self.stops: dict[str, Stop] = {}
         self.answered: set[tuple[str, Ledger]] = set()
+        self.replay: Replay | None = None
         self.granted: set[str] = set()
         self.spent: dict[tuple[str, Ledger], Counter[str]] = {}
 
@@ -85,8 +87,7 @@ class Frame:
         self._governor = parent and parent.governor
         self.user: str | None = parent.user if parent else invocation.user
         self.policy: Account | None = (parent and parent.policy) or next(iter(self.accounts.values()), None)
-        pauses = self.policy is not None and self.policy.exit_behavior == "interrupt"
-        self.replay = Replay(invocation) if pauses else None
+        self.pauses = self.policy is not None and self.policy.exit_behavior == "interrupt"
         step = name or ("agent" if invocation.is_agent else None)
         self.path: tuple[str, ...] = (parent.path if parent else ()) + ((step,) if step else ())
         above: tuple[UUID | None, UUID | None] = parent.uuids if parent else (None, None)
@@ -103,6 +104,25 @@ class Frame:
     def governor(self) -> "Frame | None":
         """The outermost frame with an account. Its `exit_behavior` decides for all beneath it."""
         return self._governor or (self if self.accounts else None)
+
+    def tasks_around(self, task: str) -> Iterator[tuple["Frame", str]]:
+        """Give one of this graph's tasks, by its namespace, and then each task that it runs inside."""
+        yield self, task
+        if self.parent:
+            yield from self.parent.tasks_around(
+                str(self.invocation.metadata.get("langgraph_checkpoint_ns", ""))
+            )
+
+    def resumed_at(self, task: str) -> tuple["Frame", str]:
+        """Return the nearest of those tasks that has a checkpoint to be resumed from."""
+        return next((at for at in self.tasks_around(task) if at[0].invocation.has_checkpointer), (self, task))
+
+    def replay_at(self, task: str) -> tuple[Replay, str]:
+        """Return where a task's replies are kept, and under which task."""
+        owner, task = self.resumed_at(task)
+        with _building:
+            owner.replay = owner.replay or Replay(owner.invocation)
+        return owner.replay, task
 
 
 _frames: PerLoop[Frame] = PerLoop()

@@ -96,11 +96,11 @@ class MeterHandler(EnforcingHandler):
                     call.follow_task()
                 if wrapper := call.wrapper():
                     await wrapper.make_way(call, io)
-                if (frame := call.place.frame) and frame.replay:
-                    call.answer = frame.replay.answer(call)
-            for ledger in self._ledgers(call.place.frame):
+            for ledger in self._ledgers(frame := call.place.frame):
                 if ledger not in call.tabs:
                     call.admitted(ledger, await _hold(call, ledger, not siblings, io))
+            if frame and frame.pauses:
+                call.look_for_answer(frame)
         except BaseException:
             if io.is_async:
                 hide_skipped_handlers()

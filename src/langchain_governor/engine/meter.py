@@ -29,6 +29,7 @@ from langchain_governor.engine.demands import (
     load_tables,
     size_demand,
 )
+from langchain_governor.engine.frames import Frame
 from langchain_governor.engine.labels import Place
 from langchain_governor.engine.stream import Stream
 from langchain_governor.limits.demand import Demand
@@ -149,6 +150,12 @@ class Call:
             self.allowance = hold
         self.began, self.clock = time.time(), time.perf_counter()
 
+    def look_for_answer(self, frame: Frame) -> None:
+        """Offer the call, once it is held, the reply that it had before its task was paused."""
+        if self.tabs and self.answer is None:
+            replay, task = frame.replay_at(self.place.task)
+            self.answer = replay.answer(self, task)
+
     def is_open(self) -> bool:
         """Whether the call has neither ended nor been withdrawn."""
         return open_calls.get(self._key) is self
@@ -173,7 +180,8 @@ class Call:
 
     def open_stream(self) -> Stream:
         """Begin the call's stream."""
-        self.stream = Stream(self.shape.target, self.place, self.allowance)
+        ledger = next((each for each, (hold, _) in self.tabs.items() if hold is self.allowance), None)
+        self.stream = Stream(self.shape.target, self.place, self.allowance, ledger)
         return self.stream
 
     @property
@@ -211,8 +219,9 @@ class Call:
             if not (self._inner and self._passed_on(ledger, self.reading)):
                 await ledger.settle(hold, event, io)
         self.place.tell(events[0])
-        if error is None and (frame := self.place.frame) and frame.replay and not self._inner:
-            frame.replay.note(self, result)
+        if error is None and (frame := self.place.frame) and frame.pauses and not self._inner:
+            replay, task = frame.replay_at(self.place.task)
+            replay.note(self, task, result)
         if error is None and self.reading and self.reading.usage is None and not self.reading.cached:
             warn_no_usage(self)
 

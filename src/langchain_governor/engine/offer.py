@@ -135,7 +135,7 @@ class Offer:
             return False
         is_share = self._lowered.lowered == "share" or self._cap < self._lowered.output_cap
         if self._cut_at or call.chunks or not is_share:
-            stop(await self._after_charge(self._lowered), self.place, self._cap)
+            stop(await self._after_charge(self._lowered), self.ledger, self.place, self._cap)
         self._cut_at, self._cap = self._cap, None
         self._calls.clear()
         return True

@@ -3,30 +3,46 @@
 import hashlib
 import threading
 from collections import defaultdict, deque
-from contextlib import suppress
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from itertools import chain, count
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from langchain_core.messages import BaseMessage
 from langchain_core.outputs import LLMResult
+from pydantic_core import to_json
 
 from langchain_governor._upstream.answers import Answer, Replies, due, storable
 from langchain_governor._upstream.graph import Invocation
-from langchain_governor._upstream.schemas import extras_in
+from langchain_governor._upstream.per_model import Params
+from langchain_governor._upstream.targets import CAP_KEYS
 
 if TYPE_CHECKING:
     from langchain_governor.engine.meter import Call
 
 # The number is the version of what is saved under this name.
 _SAVED_AS = "governor_replies_1"
+# What a message has that is not sent, and can differ when its task is run again.
+_UNSENT = frozenset(("id", "usage_metadata", "artifact"))
 
 
-def _key(call: "Call") -> str:
-    """Return a digest of what a call asks. Its cap is left out, as the budget may now allow another."""
-    messages = [(m.type, m.name, m.content, getattr(m, "tool_calls", None)) for m in call.messages]
-    settings = [call.params.get(name) for name in ("temperature", "seed", "stop", "n")]
-    asked = (call.place.task, call.shape.target[:2], messages, extras_in(call.params), settings)
-    return hashlib.blake2b(repr(asked).encode(), digest_size=16).hexdigest()
+def _digest(about: object, messages: Sequence[BaseMessage], params: Params) -> str | None:
+    """Return the same text for the same request in any process, or `None` if it cannot be told."""
+    sent = [{name: value for name, value in vars(m).items() if name not in _UNSENT} for m in messages]
+    settings = {name: value for name, value in params.items() if name not in CAP_KEYS}
+    try:
+        asked = to_json((about, sent, settings), fallback=repr, bytes_mode="base64")
+    except ValueError:
+        return None
+    return hashlib.blake2b(asked, digest_size=16).hexdigest()
+
+
+def _key(call: "Call", task: str) -> Callable[[], str | None]:
+    """Return the means to a call's digest. It has the cap that was asked for, not one that a budget set."""
+    hold, _ = next(iter(call.tabs.values()))
+    about = (task, call.shape.target, hold.demand.output_cap)
+    return cache(partial(_digest, about, call.messages, call.params))
 
 
 class Replay:
@@ -35,36 +51,35 @@ class Replay:
     def __init__(self, invocation: Invocation) -> None:
         self._invocation = invocation
         self._lock = threading.Lock()
-        self._step: object = None
-        self._unsaved: dict[str, list[dict[str, Any]]] = {}
+        self._step = invocation.step
+        self._unsaved: dict[str, list[tuple[int, Callable[[], str | None], Replies]]] = {}
         self._paused: set[str] = set()
-        self._saved: dict[str, deque[Replies]] = defaultdict(deque)
+        self._saved: dict[str | None, deque[Replies]] = defaultdict(deque)
         records = sorted(chain.from_iterable(invocation.kept(_SAVED_AS)), key=itemgetter("number"))
         for record in records:
             self._saved[record["key"]].append(record["replies"])
         self._numbers = count(records[-1]["number"] + 1 if records else 0)  # The same request may come twice.
 
-    def answer(self, call: "Call") -> Answer | None:
-        """Offer a call that is starting the reply that it had before its task was paused."""
-        if self._saved:
+    def answer(self, call: "Call", task: str) -> Answer | None:
+        """Offer a call that has been held the reply that it had before its task was paused."""
+        if self._saved and self._step == self._invocation.step:
             due.set(None)
-            if call.batch is None and (earlier := self._saved.get(_key(call))):
-                with suppress(IndexError):  # The same request on another thread took the last.
-                    return Answer(earlier.popleft())
+            if call.batch is None and (earlier := self._saved.get(_key(call, task)())):
+                return Answer(earlier)
         return None
 
-    def note(self, call: "Call", result: object) -> None:
+    def note(self, call: "Call", task: str, result: object) -> None:
         """Remember a reply that was paid for, unless a budget cut it short or its call could not take it."""
         cut = call.reading and call.reading.truncated and any(hold.lowered for hold, _ in call.tabs.values())
         if cut or call.batch or not isinstance(result, LLMResult) or not (replies := storable(result)):
             return
-        key, task, step = _key(call), call.place.task, call.place.metadata.get("langgraph_step")
+        key = _key(call, task)
+        if call.place.metadata.get("langgraph_node") != "model":
+            key()  # A tool may edit its messages. An agent's history is long, and is read only on a pause.
         with self._lock:
-            if step != self._step:
-                self._step, self._unsaved = step, {}
-            self._unsaved.setdefault(task, []).append(
-                {"number": next(self._numbers), "key": key, "replies": replies}
-            )
+            if self._step != self._invocation.step:
+                self._step, self._unsaved, self._saved = self._invocation.step, {}, {}
+            self._unsaved.setdefault(task, []).append((next(self._numbers), key, replies))
         if task in self._paused:  # It was on its way when another call of the task was refused.
             self.save(task)
 
@@ -72,5 +87,6 @@ class Replay:
         """Save the replies of a task that is being paused."""
         self._paused.add(task)
         with self._lock:
-            if records := self._unsaved.pop(task, None):
+            unsaved = self._unsaved.pop(task, ())
+            if records := [{"number": n, "key": key(), "replies": kept} for n, key, kept in unsaved if key()]:
                 self._invocation.keep(_SAVED_AS, records)

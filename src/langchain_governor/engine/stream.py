@@ -11,6 +11,7 @@ from langchain_governor.engine.exits import stop
 from langchain_governor.engine.labels import Place
 from langchain_governor.models.target import Target
 from langchain_governor.usage.hold import Hold
+from langchain_governor.usage.ledger import Ledger
 
 # A stream is cut off a little early, since its tokens are only estimated.
 _CUT_MARGIN = 1.1
@@ -23,6 +24,7 @@ class Stream:
         target: Its model.
         place: Where it is made.
         allowance: The hold whose output cap it is cut off at, when the call's own cap is beyond that.
+        ledger: That hold's ledger.
 
     Attributes:
         chunks: The chunks so far.
@@ -30,11 +32,12 @@ class Stream:
         cut_off: Whether it was cut off.
     """
 
-    def __init__(self, target: Target, place: Place, allowance: Hold | None) -> None:
+    def __init__(self, target: Target, place: Place, allowance: Hold | None, ledger: Ledger | None) -> None:
         self.chunks: list[ChatGenerationChunk] = []
         self.began: float | None = None
         self.cut_off = False
         self._target, self._place, self._allowance = target, place, allowance
+        self._ledger = ledger
         self._events = EventText()
         self._written, self._uncounted = 0, ""
 
@@ -56,8 +59,8 @@ class Stream:
 
     def stop_if_cut_off(self) -> None:
         """Raise the budget stop that cut the stream off, if one did."""
-        if self.cut_off and self._allowance:
-            stop(self._allowance.stop(), self._place, self._allowance.output_cap)
+        if self.cut_off and self._allowance and self._ledger:
+            stop(self._allowance.stop(), self._ledger, self._place, self._allowance.output_cap)
 
     def _watch(self, allowance: Hold, text: str) -> None:
         """Count the output only when it could have run out: a character is at most four tokens."""

@@ -162,6 +162,10 @@ class Ledger(Resident):
         if self._counts_runs:
             self.books.end_run(run_id)
 
+    def has_rule(self, name: object) -> bool:
+        """Return whether a limit has a name."""
+        return any(rule.name == name for rule in self._rules)
+
     def rule(self, name: object) -> Rule:
         """Return the limit with a name."""
         for rule in self._rules:
