@@ -43,7 +43,8 @@ def caller_config() -> Config | None:
     for _ in range(_CALLER_DEPTH):
         if frame is None:
             break
-        if "config" in frame.f_code.co_varnames and frame.f_globals["__name__"].startswith("langchain_core."):
+        in_core = frame.f_globals.get("__name__", "").startswith("langchain_core.")
+        if in_core and "config" in frame.f_code.co_varnames:
             config = frame.f_locals.get("config")
             return config if isinstance(config, dict) else None
         frame = frame.f_back
