@@ -33,6 +33,11 @@ class Case(NamedTuple):
             return 0.7
         return ((0.5, 0.25), (0.55, 0.3))[self.is_async][self.messages == 2_000]
 
+    @property
+    def seconds(self):
+        """Longest where the stock stack adds least, since the ratio is then the noisiest."""
+        return 12 if self.is_async or self.messages >= 2_000 else 45
+
     def __str__(self):
         words = [f"`{self.method}`", f"{self.messages:,} messages"]
         words += [f"{self.steps}-step runs"] * (self.steps <= 2) + [f"{self.tools} tools"] * (self.tools != 3)
@@ -111,4 +116,4 @@ def cases(quick):
 
 def run(quick):
     for case in cases(quick):
-        yield Row(str(case), *measure(case, 2 if quick else 12), case.bar)
+        yield Row(str(case), *measure(case, 2 if quick else case.seconds), case.bar)

@@ -64,6 +64,6 @@ def run(quick):
         for name, (ours, model) in pairs.items():
             bare = create_deep_agent(model, tools, system_prompt=PROMPT)
             for method in ("invoke", "ainvoke"):
-                yield Row(f"`{method}`, {name}", *measure(ours, bare, method, 3 if quick else 20), 1.1)
+                yield Row(f"`{method}`, {name}", *measure(ours, bare, method, 3 if quick else 90), 1.1)
     here.send(None)
     server.join()

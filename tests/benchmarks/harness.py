@@ -1,6 +1,7 @@
 """Rows of the benchmark, and a timer that compares fairly on a busy machine."""
 
 import gc
+import random
 import statistics
 import time
 from typing import NamedTuple
@@ -33,17 +34,17 @@ def best_of(functions, rounds, clock=time.perf_counter):
 def added_times(functions, seconds, clock=time.process_time):
     """Return the first function's time on a clock, then what each of the others takes beyond it.
 
-    Each figure is the median over interleaved rounds, which go on for about `seconds`.
+    Each figure is the median over interleaved rounds, which go on for about `seconds`. Their order is
+    shuffled, since a function is quicker after one that left the same code in the processor's cache.
     """
     for function in functions:
         function()
     gc.collect()
     gc.freeze()  # Or a full collection, which scans every imported module, lands on one function by chance.
-    rounds, until = [], clock() + seconds
+    rounds, until, shuffler = [], clock() + seconds, random.Random(0)
     while len(rounds) < 5 or clock() < until:
         times = [0] * len(functions)
-        for turn in range(len(functions)):
-            index = (len(rounds) + turn) % len(functions)
+        for index in shuffler.sample(range(len(functions)), len(functions)):
             start = clock()
             _at_depth(len(rounds) * 37 % 150, functions[index])
             times[index] = clock() - start
