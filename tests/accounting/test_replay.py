@@ -298,3 +298,29 @@ def test_a_run_that_is_not_paused_saves_no_reply(provider, mode):
     agent = working(lambda: model.invoke("a") and "Done.", provider, recorder_with(Budget(calls=9)))
     finish(mode, agent, ASK)
     assert "Reply 1." not in repr(list(agent.checkpointer.list(THREAD)))
+
+
+def test_a_reply_saved_in_format_1_still_opens(provider, mode):
+    numbered(provider)
+    model, recorder = provider.model(), recorder_with(Budget(calls=2))
+    agent = working(lambda: model.invoke("a").text + model.invoke("b").text, provider, recorder)
+    mode.invoke(agent, ASK, THREAD)
+    paused = agent.checkpointer.get_tuple(THREAD)
+    ((saved,),) = (records for _, name, records in paused.pending_writes if name == "governor_replies_1")
+    reply = {
+        "type": "ai",
+        "id": "chatcmpl-1",
+        "name": None,
+        "content": "Saved earlier.",
+        "additional_kwargs": {"refusal": None},
+        "response_metadata": {"model_provider": "openai", "finish_reason": "stop"},
+        "tool_calls": [],
+        "invalid_tool_calls": [],
+        "usage_metadata": {"input_tokens": 9, "output_tokens": 3, "total_tokens": 12},
+    }
+    record = {"number": -1, "key": saved["key"], "replies": [reply]}
+    agent.checkpointer.put_writes(paused.config, [("governor_replies_1", [record])], "earlier-release")
+
+    state, _ = finish(mode, agent, Command(resume={"grant": 9}))
+
+    assert state["messages"][2].text == "Saved earlier.Reply 2."
