@@ -1,3 +1,4 @@
+import jsonschema
 import pytest
 from langchain.agents.middleware import TodoListMiddleware
 from langgraph.checkpoint.memory import InMemorySaver
@@ -120,3 +121,11 @@ def test_middleware_that_is_not_a_list_is_refused(middleware):
     llms = LLMRegistry.from_profiles({"main": ChatModelProfile(model="openai:gpt-5.4-mini")})
     with pytest.raises(ConfigurationError, match="middleware must be a list"):
         create_profile_agent(AgentProfile(name="a", default_llm="main"), llms, middleware=middleware)
+
+
+def test_a_profile_fits_its_own_json_schema():
+    context = ContextBudget(max_used_percent=50, counter=len)
+    profile = AgentProfile(name="a", default_llm="default", context=context, subagents=[{"name": "b"}])
+    schema = jsonschema.Draft202012Validator(AgentProfile.model_json_schema())
+    assert schema.is_valid(profile.model_dump(mode="json"))
+    assert not schema.is_valid({"name": "a"})

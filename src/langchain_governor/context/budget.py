@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
+from pydantic.json_schema import SkipJsonSchema
 
 from langchain_governor._settings import Settings
 
@@ -35,7 +36,7 @@ class ContextBudget(Settings):
     max_input_tokens: _Tokens | None = None
     context_window: _Tokens | None = None
     preflight: Literal["never", "always", "near_limit"] = "never"
-    counter: Callable[[str], int] | None = Field(default=None, exclude=True)
+    counter: SkipJsonSchema[Callable[[str], int] | None] = Field(default=None, exclude=True)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
