@@ -334,3 +334,21 @@ def test_a_second_accounting_middleware_needs_a_name(provider):
     binding = registry.augment("default", middleware=[AccountingMiddleware(second, name="audit")])
     create_agent(**binding.to_create_agent_kwargs()).invoke(GO)
     assert [event.runtime_uuid for event in second.events()] == [binding.runtime_uuid]
+
+
+@pytest.mark.parametrize("kind", ["name", "runtime"])
+def test_a_fork_calls_the_model_that_it_names(provider, mode, kind):
+    registry = registry_of()
+    model = registry["research"] if kind == "runtime" else registry["research"].profile.model
+    fork = {"name": "x", "description": "Helps.", "system_prompt": "Help.", "mode": "fork", "model": model}
+    provider.script(Reply(tool_calls=[task("x")]), "Done.")
+    mode.invoke(create_deep_agent(**playing(registry, "main").to_deep_agent_kwargs([fork])), GO)
+    assert [event.provider for event in registry.recorder.events()] == ["openai", "anthropic", "openai"]
+
+
+def test_adding_keys_to_a_spec_cannot_drop_its_policies():
+    spec = playing(registry_of(), "x", tools=ToolPolicy(deny=["ls"])).to_subagent("x") | {"skills": []}
+    with pytest.raises(ConfigurationError, match=r"augment\(middleware="):
+        spec | {"middleware": [TodoListMiddleware()]}
+    longer = spec | {"middleware": [TodoListMiddleware(), *spec["middleware"]]}
+    assert longer["middleware"][1:] == spec["middleware"]

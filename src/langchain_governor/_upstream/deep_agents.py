@@ -27,9 +27,14 @@ def equipped(subagents: Iterable[Mapping[str, Any]]) -> frozenset[str]:
     return frozenset(spec["name"] for spec in subagents if spec.keys() & {"tools", "runnable", "graph_id"})
 
 
-def takes_own_middleware(spec: Mapping[str, Any]) -> bool:
-    """Say whether the harness builds a subagent from its spec alone. A fork gets its parent's middleware."""
-    return not spec.keys() & {"runnable", "graph_id"} and spec.get("mode") != "fork"
+def is_declared(spec: Mapping[str, Any]) -> bool:
+    """Say whether the harness builds a subagent from its spec."""
+    return not spec.keys() & {"runnable", "graph_id"}
+
+
+def is_fork(spec: Mapping[str, Any]) -> bool:
+    """Say whether a declared subagent gets its parent's middleware, except where it has one of that name."""
+    return spec.get("mode") == "fork"
 
 
 def subagent_of(call: ToolCall) -> str | None:

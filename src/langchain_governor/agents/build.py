@@ -14,8 +14,9 @@ from langchain_governor.agents.profile import AgentProfile, SubagentProfile
 from langchain_governor.engine.fees import misspelt_prices
 from langchain_governor.engine.tool_policy import ToolPolicy
 from langchain_governor.errors import ConfigurationError, UnknownKeyError, import_extra, suggest
-from langchain_governor.registry.injection import AgentInjection, checked_middleware
+from langchain_governor.registry.injection import AgentInjection
 from langchain_governor.registry.registry import LLMRegistry
+from langchain_governor.registry.specs import checked_middleware
 
 # Keywords that are code, so a profile cannot hold them, and that `augment` takes.
 _FOR_AUGMENT = ("middleware", "selector", "max_grant", "tool_prices")

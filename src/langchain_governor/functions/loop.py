@@ -37,8 +37,8 @@ from langchain_governor.functions.values import as_text, describe, snapshot
 from langchain_governor.middleware.accounting import AccountingMiddleware
 from langchain_governor.middleware.context_guard import ContextGuardMiddleware
 from langchain_governor.middleware.model_routing import ModelRoutingMiddleware
-from langchain_governor.registry.injection import checked_middleware
 from langchain_governor.registry.llm import LLM
+from langchain_governor.registry.specs import checked_middleware
 from langchain_governor.usage.recorder import UsageRecorder
 
 _KEPT_AGENTS = 64

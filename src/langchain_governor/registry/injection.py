@@ -4,14 +4,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from functools import partial
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
 from uuid import UUID, uuid4
 
-from langchain.agents.middleware import AgentMiddleware
 from langchain_core.tools import BaseTool
 
 from langchain_governor._settings import reject_unknown
-from langchain_governor._upstream.deep_agents import HARNESS_TOOLS, equipped, takes_own_middleware
+from langchain_governor._upstream.deep_agents import HARNESS_TOOLS, equipped, is_declared, is_fork
 from langchain_governor._upstream.tools import Tool, ToolOrName
 from langchain_governor.context.budget import ContextBudget
 from langchain_governor.engine.prompt_policy import PromptPolicy, PromptSource
@@ -22,7 +21,15 @@ from langchain_governor.errors import ConfigurationError, import_extra
 from langchain_governor.middleware.accounting import AccountingMiddleware
 from langchain_governor.middleware.context_guard import ContextGuardMiddleware
 from langchain_governor.middleware.dynamic_prompt import DynamicPromptMiddleware
+from langchain_governor.middleware.model_routing import ModelRoutingMiddleware
 from langchain_governor.middleware.tool_policy import ToolPolicyMiddleware
+from langchain_governor.registry.specs import (
+    Middleware,
+    Spec,
+    StateSchema,
+    checked_middleware,
+    checked_subagents,
+)
 
 if TYPE_CHECKING:
     from deepagents import SubAgent
@@ -30,7 +37,6 @@ if TYPE_CHECKING:
     from langchain_governor.registry.registry import LLMRegistry
 
 T = TypeVar("T")
-Middleware = AgentMiddleware[Any, Any, Any]
 
 
 class AgentInjection:
@@ -132,10 +138,10 @@ class AgentInjection:
                 f"to_deep_agent_kwargs takes only subagents=. Pass {keyword}= beside it, to the harness."
             )
         import_extra("deepagents", "deepagents")
-        specs = _checked_subagents(subagents or ())
+        specs = checked_subagents(subagents or ())
         with_tools = equipped(specs)  # Any other inherits, even one that is passed beside this export.
         rules = ToolRules(self.tools, exempt=HARNESS_TOOLS, inherits=lambda name: name not in with_tools)
-        specs = [self._governed(spec, rules) if takes_own_middleware(spec) else spec for spec in specs]
+        specs = [self._governed(spec, rules) if is_declared(spec) else spec for spec in specs]
         kwargs = self._export(rules)
         return kwargs | {"subagents": specs} if specs else kwargs
 
@@ -155,7 +161,7 @@ class AgentInjection:
         spec: Any = self._export(ToolRules(self.tools, exempt=HARNESS_TOOLS), subagent=name)
         spec.pop("context_schema", None)  # A subagent is handed its parent's context.
         if schema := spec.pop("state_schema", None):
-            spec["middleware"].append(_StateSchema(schema))
+            spec["middleware"].append(StateSchema(schema))
         listed = self.tools.tools
         if listed is None or (self.tools.selection == "filtered" and any(isinstance(t, str) for t in listed)):
             # A name can mean one of the parent's tools, which come only when the key is absent.
@@ -163,11 +169,9 @@ class AgentInjection:
         else:
             spec.setdefault("tools", [])
         summary = spec.setdefault("system_prompt", "").strip().partition("\n")[0]
-        subagent: SubAgent = {
-            "name": name,
-            "description": description or summary or f"The {name} agent.",
-        } | spec
-        return subagent
+        return cast(
+            "SubAgent", Spec(name=name, description=description or summary or f"The {name} agent.", **spec)
+        )
 
     def _export(self, rules: ToolRules, subagent: str | None = None) -> dict[str, Any]:
         kwargs: dict[str, Any] = {"model": self._registry[self.key].runnable, **self._passed}
@@ -199,13 +203,18 @@ class AgentInjection:
         def own(kind: type[T]) -> list[T]:
             return [one for one in middleware if isinstance(one, kind)]
 
-        if rules.restricts and not own(ToolPolicyMiddleware):
+        fork = is_fork(spec)
+        if fork and "model" not in spec:
+            return spec
+        if fork and not own(ModelRoutingMiddleware):  # The parent's would send it to the parent's model.
+            middleware.insert(0, self._registry.model_router(lambda request, models: request.model))
+        if not fork and rules.restricts and not own(ToolPolicyMiddleware):
             # With an empty policy, it is not offered the tools that it could not run.
             middleware.insert(0, ToolPolicyMiddleware(ToolPolicy()))
         if not own(ContextGuardMiddleware):
             # The parent's budget may be in tokens of the parent's model.
             middleware.append(self._new_guard(ContextBudget() if "model" in spec else self._context))
-        if all(one.recorder is not recorder for one in own(AccountingMiddleware)):
+        if not fork and all(one.recorder is not recorder for one in own(AccountingMiddleware)):
             middleware.append(AccountingMiddleware(recorder, name=f"ParentAccounting{len(middleware)}"))
         if isinstance(model := spec.get("model"), Routable):  # The harness takes only a name or a chat model.
             spec = {**spec, "model": model.runnable}
@@ -219,13 +228,6 @@ class AgentInjection:
         return [tool for tool in self.tools.objects if self.tools.when is None or isinstance(tool, BaseTool)]
 
 
-class _StateSchema(Middleware):
-    """Adds fields to the state of a subagent, whose spec has no key for a schema."""
-
-    def __init__(self, schema: Any) -> None:
-        self.state_schema = schema
-
-
 def _policy_for(tools: ToolPolicy | Sequence[ToolOrName] | None) -> ToolPolicy:
     if isinstance(tools, ToolPolicy):
         return tools
@@ -235,27 +237,3 @@ def _policy_for(tools: ToolPolicy | Sequence[ToolOrName] | None) -> ToolPolicy:
             "augment: a plain list of tools holds objects. To allow names, pass ToolPolicy(tools=[...])."
         )
     return policy
-
-
-def checked_middleware(middleware: object) -> list[Middleware]:
-    """Return a user's middleware as a new list."""
-    if not isinstance(middleware, (list, tuple)) or not all(
-        isinstance(m, AgentMiddleware) for m in middleware
-    ):
-        raise ConfigurationError("middleware must be a list of AgentMiddleware instances, even for one.")
-    return list(middleware)
-
-
-def _checked_subagents(subagents: object) -> list[Mapping[str, Any]]:
-    specs: list[Any] = list(subagents) if isinstance(subagents, Iterable) else [subagents]
-    names = set()
-    for spec in specs:
-        if not isinstance(spec, Mapping) or "name" not in spec:
-            raise ConfigurationError(
-                "subagents is a list of specs, each with a name. "
-                'Write subagents=[injection.to_subagent(name="researcher")].'
-            )
-        if spec["name"] in names:
-            raise ConfigurationError(f"Two subagents are named {spec['name']!r}. Rename one.")
-        names.add(spec["name"])
-    return specs
