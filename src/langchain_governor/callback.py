@@ -10,7 +10,9 @@ from langchain_core.language_models import BaseChatModel
 from langchain_governor._io import IO
 from langchain_governor._settings import reject_unknown
 from langchain_governor._upstream.binding import ModelBinding, with_binding
+from langchain_governor._upstream.dispatch import attach_handlers
 from langchain_governor._upstream.first_use import describe_once
+from langchain_governor._upstream.graph import current_config, enclosing_run_id
 from langchain_governor.engine.frames import Frame
 from langchain_governor.engine.handler import MeterHandler
 from langchain_governor.engine.labels import ledger_of
@@ -37,7 +39,7 @@ class UsageCallbackHandler(MeterHandler):
         reject_unknown(UsageCallbackHandler.__init__, unknown)
         super().__init__()
         self.recorder = recorder
-        self._own = (ledger_of(recorder),)
+        self._own: tuple[Ledger, ...] = (ledger_of(recorder),)
 
     def __deepcopy__(self, memo: object) -> Self:
         return self  # A copy of a model must still write to the same ledger.
@@ -46,14 +48,34 @@ class UsageCallbackHandler(MeterHandler):
         return self._own
 
     async def _chain_start(self, io: IO, inputs: Any, kwargs: dict[str, Any]) -> None:
-        join_chain(kwargs["run_id"], kwargs.get("parent_run_id"))
+        _enclose(kwargs["run_id"], kwargs.get("parent_run_id"))
         await super()._chain_start(io, inputs, kwargs)
 
     def on_tool_start(self, *args: Any, run_id: UUID, parent_run_id: UUID | None = None, **_: Any) -> None:
         """Put a tool or a retriever in its caller's run."""
-        join_chain(run_id, parent_run_id)
+        _enclose(run_id, parent_run_id)
 
     on_retriever_start = on_tool_start
+
+
+def _enclose(run_id: UUID, parent_id: UUID | None) -> None:
+    """Put a runnable in its caller's run, and follow the calls that it makes."""
+    attach_handlers(_enclosing_handler)
+    join_chain(run_id, parent_id or enclosing_run_id(current_config()))
+
+
+def _enclosing_handler() -> UsageCallbackHandler | None:
+    """Return a handler for all the enclosing runnable's recorders. A call's own `callbacks` replace those."""
+    config, found = current_config(), None
+    for handler in getattr(config and config.get("callbacks"), "inheritable_handlers", ()):
+        if isinstance(handler, UsageCallbackHandler):
+            if found is None or set(found._own).issubset(handler._own):
+                found = handler
+            else:
+                both = tuple(dict.fromkeys(found._own + handler._own))
+                found = UsageCallbackHandler(found.recorder)
+                found._own = both
+    return found
 
 
 def metered(model: Model, recorder: UsageRecorder, binding: ModelBinding) -> Model:

@@ -141,3 +141,17 @@ def test_a_write_of_no_task_is_kept_with_the_checkpoint_and_out_of_the_state(mod
     for given in (ASK, Command(resume=True)):
         assert "note" not in mode.invoke(graph, given, THREAD, durability=durability)
     assert found == [[], [{"page": 1}]], "`loop.put_writes` changed"
+
+
+def test_an_interrupt_can_leave_a_graph_that_has_its_own_thread(mode):
+    def inner(state):
+        running().pass_interrupts_on()
+        interrupt("Go on?")
+
+    def outer(state):
+        namespace = current_config()["metadata"]["langgraph_checkpoint_ns"]
+        config = running().config_of(task_of(namespace)[1])
+        assert config["metadata"]["langgraph_checkpoint_ns"] == namespace, "`loop.tasks` changed"
+        graph_of(inner, InMemorySaver()).invoke(state, {"configurable": {"thread_id": "own"}})
+
+    assert "__interrupt__" in mode.invoke(graph_of(outer), ASK), "`loop.is_nested` changed"

@@ -5,6 +5,7 @@ from operator import add
 from typing import Annotated, TypedDict
 
 import pytest
+from langchain_core.callbacks import UsageMetadataCallbackHandler
 from langchain_core.output_parsers import StrOutputParser
 from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.runnables import RunnableLambda
@@ -13,7 +14,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.types import Command, Send, interrupt
 
-from langchain_governor import Budget, BudgetExceededError, UsageCallbackHandler
+from langchain_governor import Budget, BudgetExceededError, UsageCallbackHandler, UsageRecorder
 from tests.deep.kit import registry_of, sent
 from tests.policies.kit import GO, noting_tools, thread
 from tests.support.provider import Reply
@@ -159,3 +160,43 @@ def test_a_node_that_is_a_chain_shares_the_runs_budget(provider, mode, metered):
     with pytest.raises(BudgetExceededError):
         mode.invoke(graph.compile(), {"notes": []}, way.config | {"recursion_limit": 6})
     assert way.nodes() == {"draft": 3}
+
+
+def test_a_call_on_the_edge_from_the_start_is_in_its_own_turns_run(metered, mode):
+    way = metered(Budget(calls=3, per="run"))
+
+    def confirm(state):
+        interrupt("Go on?")
+        return way.ask(state)
+
+    graph = StateGraph(State).add_sequence([("draft", way.node), confirm])
+    graph.add_conditional_edges(START, lambda state: way.ask(state) and "draft")
+    graph, config = graph.compile(checkpointer=InMemorySaver()), thread("t") | way.config
+    for given in [{"notes": []}, Command(resume=True)] * 3:
+        mode.invoke(graph, given, config)
+    assert list(Counter(event.labels["run"] for event in way.recorder.events()).values()) == [3, 3, 3]
+
+
+@pytest.mark.parametrize("recorders", [1, 2])
+@pytest.mark.parametrize("outer", ["graph", "chain"])
+@pytest.mark.parametrize("how", ["none", "invoke", "with_config", "chain"])
+def test_the_callback_sees_a_call_that_has_callbacks_of_its_own(provider, mode, how, outer, recorders):
+    model, own = provider.model(), {"callbacks": [] if how == "none" else [UsageMetadataCallbackHandler()]}
+    call = {"with_config": model.with_config(own), "chain": model | StrOutputParser()}.get(how, model)
+
+    def work(state):
+        for _ in range(3):
+            call.invoke("Write.", None if how == "with_config" else own)
+
+    graph = StateGraph(State).add_node(work).add_edge(START, "work").compile()
+    books = [UsageRecorder(limits=[Budget(calls=2, per="run")]) for _ in range(recorders)]
+    config = {"callbacks": [UsageCallbackHandler(recorder) for recorder in books]}
+    with pytest.raises(BudgetExceededError):
+        mode.invoke(graph if outer == "graph" else RunnableLambda(work), {"notes": []}, config)
+    assert {len(provider.requests), *(recorder.summary().calls for recorder in books)} == {2}
+
+
+def test_a_runtime_measures_the_tools_that_are_bound_to_it():
+    runtime, tools = registry_of()["default"], noting_tools([], "a", "b")
+    bound = runtime.bind_tools(tools).with_config(tags=["x"]).context_snapshot(messages="Hi")
+    assert bound == runtime.context_snapshot(messages="Hi", tools=tools) != runtime.context_snapshot("Hi")

@@ -59,6 +59,11 @@ def call_config(metadata: Mapping[str, Any]) -> Config | None:
     return caller_config() or config
 
 
+def enclosing_run_id(config: Config | None) -> UUID | None:
+    """Return the run id of the runnable whose children get this config."""
+    return getattr(config and config.get("callbacks"), "parent_run_id", None)
+
+
 def in_task(config: Any, function: Callable[..., V], *args: Any) -> V:
     """Call one of LangGraph's functions for the task that a config belongs to, which need not be current."""
     token = var_child_runnable_config.set(config)
@@ -201,8 +206,10 @@ class Invocation:
         loop = self._live
         if loop.checkpointer is None or self.thread is None:
             return None
-        seen = loop.checkpoint["versions_seen"].get(_START, {})
-        version = seen.get(_START) or loop.checkpoint["channel_versions"].get(_START)
+        version = loop.checkpoint["versions_seen"].get(_START, {}).get(_START)
+        # An edge from the start runs before its input counts as seen.
+        if not version or loop.channels[_START].is_available():
+            version = loop.checkpoint["channel_versions"].get(_START)
         digest = hashlib.blake2b(repr((self.thread, version)).encode(), digest_size=16)
         return (id(loop.checkpointer), self.thread), digest.hexdigest()
 
@@ -237,6 +244,16 @@ class Invocation:
             if task == task_id and channel == _INTERRUPT
             for interrupt in interrupts
         ]
+
+    def config_of(self, task_id: str) -> Config:
+        """Return the config of a task of the current step."""
+        config: Config = self._live.tasks[task_id].config
+        return config
+
+    def pass_interrupts_on(self) -> None:
+        """Let an interrupt reach the caller. A graph with a thread id of its own would return it."""
+        if not self.finished:
+            self._live.is_nested = True
 
     def keep(self, name: str, value: object) -> None:
         """Save a value with the current checkpoint, as the write of a task that the graph does not have."""

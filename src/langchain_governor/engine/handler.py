@@ -18,7 +18,7 @@ from langchain_governor._upstream.dispatch import (
     stream_wanted,
     watch_handler_errors,
 )
-from langchain_governor._upstream.graph import call_config
+from langchain_governor._upstream.graph import call_config, enclosing_run_id
 from langchain_governor._upstream.per_model import EMPTY, Params
 from langchain_governor._upstream.targets import shape_of_call, streams_with_usage
 from langchain_governor._upstream.usage import Reading, read_decision
@@ -53,6 +53,7 @@ class MeterHandler(EnforcingHandler):
 
     def _place(self, metadata: Mapping[str, Any] | None, parent_id: UUID | None) -> Place:
         config = call_config(metadata or EMPTY)
+        parent_id = parent_id or enclosing_run_id(config)  # A call with callbacks of its own has no parent.
         place = place_of(metadata or EMPTY, parent_id, config, frame_of(config) or self.governed_frame)
         if place.frame is None and parent_id is None and (offered := offers.get()):
             place.run = offered[0].place.run  # A lone call is the run that its sender began.

@@ -8,7 +8,7 @@ from typing import Any
 from uuid import UUID
 
 from langchain_governor._upstream.binding import ModelBinding, binding_in
-from langchain_governor._upstream.graph import Config, current_config
+from langchain_governor._upstream.graph import Config, current_config, enclosing_run_id
 from langchain_governor.engine.frames import Frame, frame_of
 from langchain_governor.engine.run import Run, chain_run
 from langchain_governor.engine.scope import Listener, routing, scope
@@ -116,7 +116,7 @@ def place_in(config: Config, frame: Frame | None, model_metadata: Mapping[str, A
     metadata = config.get("metadata") or {}
     return place_of(
         {**metadata, **model_metadata} if model_metadata else metadata,
-        None if frame else getattr(config.get("callbacks"), "parent_run_id", None),
+        None if frame else enclosing_run_id(config),
         config,
         frame,
     )

@@ -2,11 +2,11 @@
 
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import aclosing
-from typing import Any, Literal, TypeVar, overload
+from typing import Any, Literal, TypeVar, cast, overload
 
 from langchain_core.language_models import LanguageModelInput
 from langchain_core.messages import AIMessage, AIMessageChunk
-from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables import Runnable, RunnableBinding, RunnableConfig
 
 from langchain_governor._io import ASYNC, BLOCKING, drive
 from langchain_governor._settings import reject_unknown
@@ -19,6 +19,16 @@ T = TypeVar("T")
 
 # Providers reject these in a request that offers no tool.
 _NEED_TOOLS = ("tool_choice", "parallel_tool_calls", "strict")
+_MEASURED = ("tools", "tool_choice", "response_format")
+
+
+class _Bound(RunnableBinding[LanguageModelInput, AIMessage]):
+    """A runtime with keywords that each of its calls gets."""
+
+    def context_snapshot(self, messages: Any = None, **options: Any) -> Any:
+        """Measure a request, with the tools and the response format that are bound."""
+        bound = {name: value for name, value in self.kwargs.items() if name in _MEASURED}
+        return cast(Any, self.bound).context_snapshot(messages, **bound | options)
 
 
 class ModelCalls(Runnable[LanguageModelInput, AIMessage]):
@@ -52,6 +62,10 @@ class ModelCalls(Runnable[LanguageModelInput, AIMessage]):
         async with aclosing(self._dispatch(config).astream(read_messages(input), kwargs)) as chunks:
             async for chunk in chunks:
                 yield chunk
+
+    def bind(self, **kwargs: Any) -> Runnable[LanguageModelInput, AIMessage]:
+        """Give each call some keywords."""
+        return _Bound(bound=self, kwargs=kwargs, config={})
 
     def bind_tools(
         self, tools: Sequence[Any], *, config: RunnableConfig | None = None, **kwargs: Any
