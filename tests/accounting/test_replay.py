@@ -12,12 +12,13 @@ from langchain.agents.middleware import LLMToolSelectorMiddleware
 from langchain_core.caches import InMemoryCache
 from langchain_core.globals import get_llm_cache, set_llm_cache
 from langchain_core.messages import HumanMessage
+from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 from pydantic import BaseModel, Field, HttpUrl
 
-from langchain_governor import LLM, AccountingMiddleware, Budget
+from langchain_governor import LLM, AccountingMiddleware, Budget, ChatModelProfile
 from tests.accounting.agents import (
     ASK,
     THREAD,
@@ -28,7 +29,8 @@ from tests.accounting.agents import (
     lookup,
     recorder_with,
 )
-from tests.support.provider import APIS, Reply
+from tests.deep.kit import registry_of
+from tests.support.provider import APIS, MODELS, Reply
 
 LONG = {"messages": ["word " * 9_000] * 2 + ["Go."]}
 PAUSING = {"exit_behavior": "interrupt", "max_grant": 100}
@@ -266,16 +268,49 @@ def test_a_tool_selectors_choice_is_paid_for_once(provider, mode):
     assert_billed_once(provider, recorder, 2)
 
 
-@pytest.mark.parametrize("how", ["stream", "no cache"])
-def test_a_call_that_cannot_take_its_reply_is_held_and_charged_again(provider, mode, how):
+@pytest.mark.parametrize("kind", ["no cache", "own cache", "base_url", "cost_labels", "runnable"])
+def test_a_reply_is_kept_whatever_the_models_cache_is(provider, provider_env, mode, kind):
     numbered(provider)
-    model, recorder = provider.model(cache=False, stream_usage=True), recorder_with(Budget(calls=2))
+    recorder = recorder_with(Budget(calls=2))
+    if "cache" in kind:
+        model = chat = provider.model(cache=InMemoryCache() if kind == "own cache" else False)
+    else:
+        settings = {"base_url": f"{provider.url}/v1"} if kind == "base_url" else {"cost_labels": {"org": "a"}}
+        runtime = LLM(ChatModelProfile(model=MODELS["openai"], **settings), recorder)
+        model, chat = runtime.runnable if kind == "runnable" else runtime, runtime.runnable
+    cache = chat.cache
+    agent = working(lambda: model.invoke("a").text + model.invoke("b").text, provider, recorder)
+
+    state, _ = finish(mode, agent, ASK, grant=9)
+
+    assert state["messages"][2].text == "Reply 1.Reply 2."
+    assert chat.cache is cache
+    assert_billed_once(provider, recorder, 4)
+
+
+def test_runs_that_resume_at_once_on_one_model_each_get_their_own_reply(provider, mode):
+    numbers = itertools.count()
+    provider.respond = lambda r: first_tool_once(r) if r.tools else Reply(f"{r.text}:{next(numbers)} ")
+    model, recorder = provider.model(cache=False), recorder_with(Budget(calls=2, per="run"))
+
+    def work(config: RunnableConfig):
+        return model.invoke(config["configurable"]["thread_id"]).text + model.invoke("b").text
+
+    agent, threads = working(work, provider, recorder), [f"t{n}" for n in range(16)]
+    for given in (ASK, Command(resume={"grant": 9})):
+        states = mode.together(agent, [(given, {"configurable": {"thread_id": t}}) for t in threads])
+
+    assert [state["messages"][2].text.partition(":")[0] for state in states] == threads
+    assert model.cache is False
+    assert_billed_once(provider, recorder, 4 * 16)
+
+
+def test_a_stream_is_held_and_charged_again(provider, mode):
+    numbered(provider)
+    model, recorder = provider.model(stream_usage=True), recorder_with(Budget(calls=2))
 
     def work():
-        first = (
-            "".join(chunk.text for chunk in model.stream("a")) if how == "stream" else model.invoke("a").text
-        )
-        return first + provider.model().invoke("b").text
+        return "".join(chunk.text for chunk in model.stream("a")) + model.invoke("b").text
 
     state, _ = finish(mode, working(work, provider, recorder), ASK, grant=9)
     assert state["messages"][2].text == "Reply 2.Reply 3."
@@ -324,3 +359,20 @@ def test_a_reply_saved_in_format_1_still_opens(provider, mode):
     state, _ = finish(mode, agent, Command(resume={"grant": 9}))
 
     assert state["messages"][2].text == "Saved earlier.Reply 2."
+
+
+def test_a_reply_that_was_cut_short_is_not_bought_again_at_that_cap(provider, provider_env, mode):
+    provider.respond = lambda request: Reply("word " * 5_000)
+    registry = registry_of(Budget(usd=0.08, per="run"), max_tokens=None)
+    agent = create_agent(
+        **registry.augment("default", **PAUSING).to_create_agent_kwargs(), checkpointer=InMemorySaver()
+    )
+    (asked,) = mode.invoke(agent, ASK, THREAD)["__interrupt__"]
+    assert asked.value["cut_at_tokens"] == provider.requests[-1].cap
+
+    before = len(provider.requests)
+    for grant in (0, 1):
+        state = mode.invoke(agent, Command(resume={"grant": grant}), THREAD)
+
+    assert "__interrupt__" not in state
+    assert len(provider.requests) == before + 1

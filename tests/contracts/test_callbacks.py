@@ -9,7 +9,6 @@ from langchain.agents import create_agent
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.decisions import BaseDecisionModel
 from langchain_core.decisions.types import ClassifierResponse
-from langchain_core.globals import get_llm_cache
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import HumanMessage
 from langchain_core.runnables import RunnableLambda
@@ -22,7 +21,7 @@ from langchain_governor import (
     UsageCallbackHandler,
     UsageRecorder,
 )
-from langchain_governor._upstream.answers import Answer, storable
+from langchain_governor._upstream.answers import Answer, starting_model, storable
 from langchain_governor._upstream.dispatch import EnforcingHandler, both_modes, stream_wanted
 from langchain_governor._upstream.model_limits import model_limits
 from langchain_governor._upstream.targets import shape_of, shape_of_call, target_of
@@ -145,12 +144,14 @@ def test_a_handler_is_not_attached_beside_one_that_equals_it(mode, recorders):
     assert runtime.recorder.summary().calls == agents.summary().calls == 1
 
 
-def test_a_model_looks_in_the_global_cache_after_its_start_event(provider, mode):
-    replies = storable(provider.model().generate([[HumanMessage("Hi")]]))
+def test_a_model_looks_in_its_cache_after_its_start_event(provider, mode):
+    model = provider.model(cache=False)
+    replies = storable(model.generate([[HumanMessage("Hi")]]))
 
     class Handler(EnforcingHandler):
         def on_chat_model_start(self, *args, **kwargs):
-            Answer(deque([replies]))
+            assert starting_model() is model, "the start event is no longer sent from the model's frame"
+            Answer(model, deque([replies]))
 
-    reply = mode.invoke(provider.model(), "Other", {"callbacks": [Handler()]})
-    assert (reply.id, len(provider.requests), get_llm_cache()) == (replies[0]["id"], 1, None)
+    reply = mode.invoke(model, "Other", {"callbacks": [Handler()]})
+    assert (reply.id, len(provider.requests), model.cache) == (replies[0]["id"], 1, False)

@@ -41,7 +41,7 @@ def test_shares_keep_parallel_calls_parallel_and_a_retry_gets_all_that_is_left(d
     assert [hold.output_cap for hold in holds] == [8_133, 6_050, 4_487]
     for hold in holds:
         books.settle(hold, "0.1")
-    retry = books.hold("0.003", can_lower=True, take_share=False, **UNCAPPED)
+    retry = books.hold("0.003", can_lower=True, cut_at=1, **UNCAPPED)
     assert (retry.output_cap, retry.lowered) == (13_133, "budget")
 
 

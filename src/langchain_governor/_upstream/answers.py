@@ -1,17 +1,20 @@
 """Gives one chat call a ready answer, so that its request is not sent.
 
-A callback cannot answer a call, but the model looks in LangChain's global cache right after its start event.
-So from that event until the lookup, a cache of ours stands in front of the global one, and passes on what any
-other call asks of it. `tests/contracts/test_callbacks.py` pins that order.
+A callback cannot answer a call, but the model looks in its cache right after its start event. So from that
+event until the lookup, a cache of ours stands in front of the model's, and passes on what any other call asks
+of it. `tests/contracts/test_callbacks.py` pins that order.
 """
 
+import sys
 import threading
 from collections import deque
 from contextvars import ContextVar
+from types import FrameType
 from typing import Any
 
 from langchain_core.caches import RETURN_VAL_TYPE, BaseCache
-from langchain_core.globals import get_llm_cache, set_llm_cache
+from langchain_core.globals import get_llm_cache
+from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage
 from langchain_core.outputs import ChatGeneration, LLMResult
 
@@ -20,7 +23,6 @@ Replies = list[dict[str, Any]]
 # The answer of the call that started last in this context.
 due: ContextVar["Answer | None"] = ContextVar("governor_answer", default=None)
 
-_waiting: set["Answer"] = set()
 _lock = threading.Lock()
 
 
@@ -33,29 +35,39 @@ def storable(result: LLMResult) -> Replies:
         return []
 
 
+def starting_model() -> BaseChatModel | None:
+    """Return the chat model whose start event is being handled. A callback is not given it."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and not frame.f_globals.get("__name__", "").startswith("langchain_core.language_models."):
+        frame = frame.f_back
+    model = frame.f_locals.get("self") if frame else None
+    return model if isinstance(model, BaseChatModel) else None
+
+
 class Answer:
-    """Offers the starting call the first of some replies. A model with a `cache` setting never takes it.
+    """Offers a model's starting call the first of some replies.
 
     Attributes:
         taken: Whether the call took it.
     """
 
-    def __init__(self, earlier: deque[Replies]) -> None:
-        self._earlier = earlier
+    def __init__(self, model: BaseChatModel, earlier: deque[Replies]) -> None:
+        self._fields, self._earlier = vars(model), earlier
         self.taken = False
         with _lock:
-            _waiting.add(self)
-            if not isinstance(cache := get_llm_cache(), _Front):
-                set_llm_cache(_Front(cache))
+            self._front = model.cache if isinstance(model.cache, _Front) else _Front(model.cache)
+            self._front.waiting.add(id(self))
+            self._fields["cache"] = self._front
         due.set(self)
 
     def close(self) -> bool:
         """Stop waiting for the lookup, and return whether this still was."""
         with _lock:
-            was_waiting = self in _waiting
-            _waiting.discard(self)
-            if not _waiting and isinstance(cache := get_llm_cache(), _Front):
-                set_llm_cache(cache.behind)
+            waiting = self._front.waiting
+            was_waiting = id(self) in waiting
+            waiting.discard(id(self))
+            if not waiting and self._fields["cache"] is self._front:
+                self._fields["cache"] = self._front.setting
         return was_waiting
 
     def take(self) -> RETURN_VAL_TYPE | None:
@@ -69,8 +81,15 @@ class Answer:
 
 
 class _Front(BaseCache):
-    def __init__(self, behind: BaseCache | None) -> None:
-        self.behind = behind
+    def __init__(self, setting: BaseCache | bool | None) -> None:
+        self.setting = setting
+        self.waiting: set[int] = set()
+
+    @property
+    def behind(self) -> BaseCache | None:
+        if isinstance(self.setting, BaseCache):
+            return self.setting
+        return None if self.setting is False else get_llm_cache()
 
     def lookup(self, prompt: str, llm_string: str) -> RETURN_VAL_TYPE | None:
         if (answer := due.get()) and (replies := answer.take()):

@@ -63,14 +63,15 @@ def stop(refusal: Refusal, ledger: Ledger, place: Place, cut_at: int = 0) -> NoR
         cut_at: The lowered cap that cut the call's reply short, if that is why it is stopped.
     """
     governor = _governor(place)
-    if governor is None or place.frame is None or (policy := governor.policy) is None:
-        raise refusal_error(refusal)
     # A missing price is the developer's to fix, so it is never shown as a reply or a question.
-    behavior = "error" if refusal.reason == "unpriced" else policy.exit_behavior
-    if behavior == "interrupt" and loop_of(place.config):
-        pause_for(refusal, ledger, place, place.frame, policy.max_grant, cut_at)
+    priced, frame = refusal.reason != "unpriced", place.frame
+    if priced and frame and frame.pauses and (governor or not frame.policy) and loop_of(place.config):
+        pause_for(refusal, ledger, place, frame, cut_at)
+    if governor is None or frame is None or (policy := governor.policy) is None:
+        raise refusal_error(refusal)
 
-    agent, task = governor.invocation, dict(place.frame.tasks_around(place.task))[governor]
+    behavior = policy.exit_behavior if priced else "error"
+    agent, task = governor.invocation, dict(frame.tasks_around(place.task))[governor]
     node, task_id = task_of(task)
     calls = agent.tool_calls(task_id) if node == "tools" else _unanswered(agent.messages())
     if behavior != "end" and not calls:
@@ -114,11 +115,11 @@ async def admit(ledger: Ledger, demand: Demand, place: Place, io: IO, swapped: H
     if ledger.limited:
         place.run.ledgers.add(ledger)
         frame = place.frame
-        if frame and frame.pauses and frame.policy:
-            await resume(ledger, demand, place, frame, frame.policy.max_grant, io)
+        if frame and frame.pauses:
+            await resume(ledger, demand, place, frame, io)
             tally = tally_at(place, frame, ledger)
     verdict = await ledger.hold(demand, io, swapped)
     if isinstance(verdict, Refusal):
-        stop(verdict, ledger, place)
+        stop(verdict, ledger, place, demand.cut_at)
     verdict.tally = tally
     return verdict

@@ -50,7 +50,8 @@ class Frame:
         stops: On a governor, the refusals that ended one of its tasks, by the id of the message left there.
         user: The identity that LangGraph Server authenticated for the outermost graph.
         policy: The account whose `exit_behavior` decides here: the first of the governor's.
-        pauses: Whether that is `"interrupt"`.
+        cut_off: Whether it or a graph around it has its own thread id, and so starts over on a resume.
+        pauses: Whether a refusal can pause its tasks: by that policy or, with none, by an inner agent's.
         answered: The tasks whose resume value has been looked at.
         granted: On the outermost frame, the interrupts whose answer has been applied, by id.
         spent: Where a refusal interrupts, what each task has spent on each limit of a ledger.
@@ -87,7 +88,9 @@ class Frame:
         self._governor = parent and parent.governor
         self.user: str | None = parent.user if parent else invocation.user
         self.policy: Account | None = (parent and parent.policy) or next(iter(self.accounts.values()), None)
-        self.pauses = self.policy is not None and self.policy.exit_behavior == "interrupt"
+        self.cut_off: bool = parent is not None and (parent.cut_off or invocation.parent() is None)
+        resumable = invocation.has_checkpointer or (parent is not None and parent.pauses)
+        self.pauses: bool = self.policy.exit_behavior == "interrupt" if self.policy else resumable
         step = name or ("agent" if invocation.is_agent else None)
         self.path: tuple[str, ...] = (parent.path if parent else ()) + ((step,) if step else ())
         above: tuple[UUID | None, UUID | None] = parent.uuids if parent else (None, None)
@@ -115,7 +118,10 @@ class Frame:
 
     def resumed_at(self, task: str) -> tuple["Frame", str]:
         """Return the nearest of those tasks that has a checkpoint to be resumed from."""
-        return next((at for at in self.tasks_around(task) if at[0].invocation.has_checkpointer), (self, task))
+        for frame, around in self.tasks_around(task):
+            if frame.invocation.has_checkpointer and not frame.cut_off:
+                return frame, around
+        return self, task
 
     def replay_at(self, task: str) -> tuple[Replay, str]:
         """Return where a task's replies are kept, and under which task."""

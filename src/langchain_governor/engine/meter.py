@@ -220,10 +220,14 @@ class Call:
                 await ledger.settle(hold, event, io)
         self.place.tell(events[0])
         if error is None and (frame := self.place.frame) and frame.pauses and not self._inner:
-            replay, task = frame.replay_at(self.place.task)
-            replay.note(self, task, result)
+            self._keep_reply(frame, result)
         if error is None and self.reading and self.reading.usage is None and not self.reading.cached:
             warn_no_usage(self)
+
+    def _keep_reply(self, frame: Frame, result: object) -> None:
+        if frame.policy or any(ledger.interrupts for ledger in self.tabs):
+            replay, task = frame.replay_at(self.place.task)
+            replay.note(self, task, result)
 
     def abandon(self, error: BaseException | None) -> list[UsageEvent]:
         """Settle a call that will get no end event, from any thread. With no error, it was never sent."""

@@ -38,7 +38,6 @@ from langchain_governor.engine.exits import admit, stop
 from langchain_governor.engine.labels import Place, labels_at
 from langchain_governor.engine.meter import Call
 from langchain_governor.errors import StoreError
-from langchain_governor.limits.demand import Demand
 from langchain_governor.limits.verdict import Refusal
 from langchain_governor.usage.hold import Hold
 from langchain_governor.usage.ledger import Ledger
@@ -186,14 +185,9 @@ class Offer:
         demand = bare_demand(place, ledger, target)
         size_demand(demand, ledger, terms.shape, terms.limits, count, self._settings)
         demand.can_lower = True
-        self._ask_for_more(demand)
+        demand.ask_beyond(self._cut_at)
         self._lowered = self._cap = None
         self._keep(await admit(ledger, demand, place, io), terms.limits)
-
-    def _ask_for_more(self, demand: Demand) -> None:
-        """After a reply was cut short, ask for all that is left, and for more than it had."""
-        if self._cut_at:
-            demand.take_share, demand.min_output = False, min(demand.output_cap, self._cut_at + 1)
 
     def _keep(self, hold: Hold, limits: ModelLimits) -> None:
         """Keep a hold for the callback, and choose a cap within it that the model accepts."""
@@ -203,7 +197,7 @@ class Offer:
         cap, demand = hold.output_cap, hold.demand
         if not demand.cap_chosen and limits.window:
             cap = min(cap, limits.window - demand.input_tokens)
-            if not limits.max_output and not self._cut_at:
+            if not limits.max_output and not demand.cut_at:
                 cap = min(cap, _SAFE_CAP)
         if hold.lowered == "share" and self._model and (self._model.cache or get_llm_cache()):
             # The cap is part of the cache's key, so a power of two keeps it steady.
@@ -281,7 +275,7 @@ class Offer:
             self._key = provider_cap_key(target.provider)
         same_kind = target.provider == self._terms.shape.target.provider
         demand.can_lower = bool(may_resend and self._key and (same_kind or provider_cap_key(target.provider)))
-        self._ask_for_more(demand)
+        demand.ask_beyond(self._cut_at)
         hold = await admit(self.ledger, demand, call.place, io, held)
         self._keep(hold, limits)
         if hold.lowered:

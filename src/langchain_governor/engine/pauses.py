@@ -1,7 +1,7 @@
 """Pauses a run at a refusal, and applies the grant that it is resumed with.
 
-LangGraph starts a resumed task over, and every task around it. A graph with no checkpointer starts over
-whole, under new task ids, so what is known of its calls is kept with the nearest task that has one.
+LangGraph starts a resumed task over, and every task around it. A graph with no checkpointer, or with
+its own thread, starts over whole, so what is known of its calls is kept with the nearest task that resumes.
 """
 
 from collections import Counter
@@ -50,14 +50,24 @@ def tally_at(place: Place, frame: Frame, ledger: Ledger) -> Counter[str]:
     return owner.spent.setdefault((task, ledger), Counter())
 
 
-def pause_for(
-    refusal: Refusal, ledger: Ledger, place: Place, frame: Frame, max_grant: Decimal, cut_at: int
-) -> NoReturn:
-    """Interrupt the run. It asks for room to hold again the calls that its tasks have made."""
+def pause_for(refusal: Refusal, ledger: Ledger, place: Place, frame: Frame, cut_at: int) -> None:
+    """Interrupt the run. It asks for room to hold again the calls that its tasks have made.
+
+    Outside any agent, it returns unless an agent has paused this task before.
+    """
+    if (max_grant := _max_grant(frame, _asked(place, frame))) is None:
+        return
     tallies = (outer.spent.get((task, ledger), Counter()) for outer, task in frame.tasks_around(place.task))
     again = sum(tally[refusal.name] for tally in tallies) if refusal.kind == "budget" else 0
     refusal = replace(refusal, needed=refusal.needed + from_count(again, refusal.unit))
     _pause(place, frame, payload_of(refusal, max_grant, cut_at) | {"recorder": _position(ledger, frame)})
+
+
+def _max_grant(frame: Frame, asked: Sequence[Interrupt]) -> Decimal | None:
+    """Return the policy's, or else that of the agent which paused the task from inside."""
+    if frame.policy:
+        return frame.policy.max_grant
+    return next((Decimal(each.value["max_grant"]) for each in asked if _is_ours(each)), None)
 
 
 def _position(ledger: Ledger, frame: Frame) -> int:
@@ -72,26 +82,27 @@ def _asked(place: Place, frame: Frame) -> list[Interrupt]:
 
 
 def _is_ours(asked: Interrupt) -> bool:
-    return isinstance(asked.value, dict) and asked.value.get("type") in STOP_REASONS.values()
+    return isinstance(asked.value, dict) and "cut_at_tokens" in asked.value
 
 
 def _is_about(payload: dict[str, Any], ledger: Ledger, frame: Frame) -> bool:
     """Return whether a payload describes a limit of this ledger. Another may have one of the same name."""
     position = _position(ledger, frame)
-    return payload.get("recorder", position) == position and ledger.has_rule(payload["name"])
+    same_place = frame.policy is None or payload.get("recorder", position) == position
+    return same_place and ledger.has_rule(payload["name"])
 
 
 def _pause(place: Place, frame: Frame, payload: dict[str, Any], again: Sequence[Interrupt] = ()) -> NoReturn:
     for outer, task in frame.tasks_around(place.task):
         if outer.replay:
             outer.replay.save(task)
+        if outer.cut_off:
+            outer.invocation.pass_interrupts_on()
     asked, fresh = _asked(place, frame), frame.root.invocation.resume_values()
     pause(place.config, payload, fresh if asked and not any(map(_is_ours, asked)) else (), again)
 
 
-async def resume(
-    ledger: Ledger, demand: Demand, place: Place, frame: Frame, max_grant: Decimal, io: IO
-) -> None:
+async def resume(ledger: Ledger, demand: Demand, place: Place, frame: Frame, io: IO) -> None:
     """If a ledger's limit interrupted this task, apply the grant that it is resumed with, once.
 
     The interrupt may be a subagent's. The task starts over, and needs the grant for a call that comes first.
@@ -106,15 +117,15 @@ async def resume(
         return
     answered_above = any((at, ledger) in outer.answered for outer, at in frame.tasks_around(place.task))
     asked = next((each for each in ours if each.id in by_id), ours[0])
-    payload, answer = asked.value, by_id.get(asked.id, take_answer(place.config, fresh))
+    config = owner.invocation.config_of(task_of(task)[1]) if frame.cut_off else place.config
+    payload, answer = asked.value, by_id.get(asked.id, take_answer(config, fresh))
     if answer is None and not answered_above:
         if any(each.id in by_id for each in pending):  # The task must go on, to a subagent's own question.
             return
         _pause(place, frame, payload, pending)  # Only other tasks were answered.
     owner.answered.add((task, ledger))
     amount = answer.get("grant") if isinstance(answer, dict) and asked.id not in frame.root.granted else None
-    if amount and max_grant and payload["type"] == STOP_REASONS["budget"]:
+    if amount and (max_grant := _max_grant(frame, [asked])) and payload["type"] == STOP_REASONS["budget"]:
         frame.root.granted.add(asked.id)
         await ledger.grant(payload["name"], amount, payload["labels"], io, at_most=max_grant)
-    # The cap that cut the reply short would do so again.
-    demand.min_output = min(demand.output_cap, max(demand.min_output, payload["cut_at_tokens"] + 1))
+    demand.ask_beyond(payload["cut_at_tokens"])

@@ -13,7 +13,7 @@ from langchain_core.messages import BaseMessage
 from langchain_core.outputs import LLMResult
 from pydantic_core import to_json
 
-from langchain_governor._upstream.answers import Answer, Replies, due, storable
+from langchain_governor._upstream.answers import Answer, Replies, due, starting_model, storable
 from langchain_governor._upstream.graph import Invocation
 from langchain_governor._upstream.per_model import Params
 from langchain_governor._upstream.targets import CAP_KEYS
@@ -65,7 +65,8 @@ class Replay:
         if self._saved and self._step == self._invocation.step:
             due.set(None)
             if call.batch is None and (earlier := self._saved.get(_key(call, task)())):
-                return Answer(earlier)
+                model = starting_model()
+                return None if model is None else Answer(model, earlier)
         return None
 
     def note(self, call: "Call", task: str, result: object) -> None:

@@ -131,7 +131,7 @@ def _fit(request: Request, asks: list[Ask], admitted: Admitted, now: float) -> l
     useful = min(cap, max(demand.min_output, 1))
     lowered: Lowered = None
     bound = None
-    if demand.can_lower and demand.take_share and not demand.cap_chosen:
+    if demand.can_lower and not demand.cut_at and not demand.cap_chosen:
         for claim, counter, _ in asks:
             if claim.each:
                 free = claim.amount + counter.granted - counter.spent - counter.held

@@ -29,7 +29,8 @@ class Demand:
         cap_chosen: Whether the caller chose `output_cap`. If not, it is the model's maximum or a default.
         can_lower: Whether the caller can send a lower cap. If not, the call is only seen.
         min_output: The lowest cap that gives a useful reply and that the model accepts.
-        take_share: Whether an unchosen cap is first lowered to a quarter of what is free.
+        cut_at: The lowered cap that cut an earlier try short. With none, an unchosen cap is first lowered
+            to a quarter of what is free.
         can_wait: Whether to wait for other holds. False when the caller itself has one that is not sent yet.
     """
 
@@ -50,5 +51,10 @@ class Demand:
     cap_chosen: bool = True
     can_lower: bool = False
     min_output: int = 0
-    take_share: bool = True
+    cut_at: int = 0
     can_wait: bool = True
+
+    def ask_beyond(self, cut_at: int) -> None:
+        """After a reply was cut short, ask for all that is left, and for more than it had."""
+        if cut_at > self.cut_at:
+            self.cut_at, self.min_output = cut_at, min(self.output_cap, max(self.min_output, cut_at + 1))

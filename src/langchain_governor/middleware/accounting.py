@@ -94,6 +94,7 @@ class AccountingMiddleware(ModelHook):
             runtime_uuid=runtime_uuid,
             agent=agent and label_text("agent", agent),
         )
+        self._account.ledger.interrupts |= exit_behavior == "interrupt"
         self._unchecked_prices = bool(tool_prices)
         outputs = {"stop_reason": str | None} if exit_behavior == "end" else {}
         self.state_schema = marked_state(self.name, self._account, outputs)

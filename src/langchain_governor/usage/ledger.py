@@ -43,6 +43,7 @@ class Ledger(Resident):
     Attributes:
         prices: The prices in force.
         limited: Whether there is any limit.
+        interrupts: Whether any agent pauses at its refusals.
         label_keys: The labels to read from a call, besides the built-in ones.
         label_functions: The labels that a function gives.
         publish: Hands a notice to the subscribers.
@@ -59,6 +60,7 @@ class Ledger(Resident):
 
             self.books = SharedBooks(store, lease, self.subscribers)
         self._added_keys: frozenset[str] = frozenset()
+        self.interrupts = False
         self.configure()
 
     def configure(
