@@ -21,6 +21,7 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
+from pydantic import BaseModel, ValidationError
 
 from langchain_governor import AccountingMiddleware, Budget, ConfigurationError, UsageCallbackHandler
 from langchain_governor.engine import meter
@@ -360,3 +361,23 @@ def test_the_middleware_adds_no_step_and_nothing_to_the_state(provider, mode, re
 def test_bad_options_say_how_to_fix_them(options, advice):
     with pytest.raises(ConfigurationError, match=advice):
         AccountingMiddleware(**{"recorder": recorder_with()} | options)
+
+
+class Order(BaseModel):
+    number: int
+
+
+@pytest.mark.parametrize("api", ["openai", "responses"])
+@pytest.mark.parametrize(("name", "charged"), [("gpt-5.4-mini", 1_000), ("gpt-4.1", pytest.approx(6, abs=4))])
+def test_a_streamed_reply_that_the_sdk_refuses_is_charged_for_unseen_reasoning(
+    provider, mode, api, name, charged
+):
+    provider.script(Reply('{"number": "none"}'))
+    recorder, model = recorder_with(), provider.model(api, model=name, max_tokens=1_000)
+    with pytest.raises(ValidationError):
+        mode.stream(
+            model.with_structured_output(Order), "Hi", {"callbacks": [UsageCallbackHandler(recorder)]}
+        )
+    assert [(event.output_tokens, event.count_source) for event in recorder.events()] == [
+        (charged, "estimate")
+    ]

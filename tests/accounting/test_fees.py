@@ -1,16 +1,27 @@
 """Costs that are not chat calls."""
 
+from contextlib import nullcontext
 from decimal import Decimal
 
 import pytest
 from langchain.agents import create_agent
 from langchain_core.embeddings import DeterministicFakeEmbedding
 from langchain_core.tools import tool
+from langchain_core.vectorstores import InMemoryVectorStore
 from langchain_openai import OpenAIEmbeddings
+from openai import RateLimitError
 
-from langchain_governor import Budget, BudgetExceededError, ConfigurationError, MeteredEmbeddings, cost_labels
+from langchain_governor import (
+    Budget,
+    BudgetExceededError,
+    ConfigurationError,
+    MeteredEmbeddings,
+    UsageCallbackHandler,
+    cost_labels,
+)
 from langchain_governor.testing import Reply, ScriptedChatModel
 from tests.accounting.agents import ASK, agent_with, assert_well_formed, calling, held, lookup, recorder_with
+from tests.support import provider as served
 
 
 def test_spend_is_held_then_charged_and_capped(runner):
@@ -90,15 +101,49 @@ def test_a_price_that_looks_meant_for_a_free_tool_is_logged_once(mode, caplog, p
     assert caplog.text.count("'lookup' has no price") == len(caplog.records) == logged
 
 
-def test_embeddings_are_priced_and_capped(provider, mode):
-    recorder = recorder_with(Budget(tokens=1_500, per="user"))
+def embeddings_on(provider, recorder, **options):
     plain = OpenAIEmbeddings(
         model="text-embedding-3-small",
         base_url=f"{provider.url}/v1",
         api_key="k",
         check_embedding_ctx_length=False,
+        max_retries=0,
+        **options,
     )
-    embeddings = MeteredEmbeddings(plain, recorder)
+    return MeteredEmbeddings(plain, recorder)
+
+
+@pytest.mark.parametrize("answered", [0, 2, 3])
+def test_embeddings_are_charged_for_the_batches_before_a_rejected_one(provider, mode, answered):
+    provider.script(*["Fine."] * answered, served.Reply(status=429))
+    recorder = recorder_with()
+    embeddings = embeddings_on(provider, recorder, chunk_size=2)
+    with pytest.raises(RateLimitError) if answered < 3 else nullcontext():
+        assert len(mode.call(embeddings, "embed_documents", ["word " * 500] * 6)) == 6
+    (event,) = recorder.events()
+    assert event.input_tokens == pytest.approx(1_000 * answered, rel=0.05)
+    assert event.cost_usd == event.input_tokens * Decimal("0.02") / 1_000_000
+    assert len(provider.requests) == min(answered + 1, 3)
+
+
+@pytest.mark.parametrize("how", ["alone", "chain", "batch"])
+def test_a_retrievers_embedding_has_its_labels_and_run(provider, mode, how):
+    recorder = recorder_with()
+    retriever = InMemoryVectorStore(embeddings_on(provider, recorder)).as_retriever()
+    runnable = retriever if how == "alone" else retriever | (lambda found: "Hi") | provider.model()
+    users = ["u-1", "u-2"] if how == "batch" else ["u-1"]
+    configs = [{"metadata": {"user": user}, "callbacks": [UsageCallbackHandler(recorder)]} for user in users]
+    if how == "batch":
+        mode.batch(runnable, ["tea"] * 2, configs)
+    else:
+        mode.invoke(runnable, "tea", configs[0])
+    charged = {(event.labels.get("user"), event.labels["run"]) for event in recorder.events()}
+    assert sorted(str(user) for user, _ in charged) == users
+
+
+def test_embeddings_are_priced_and_capped(provider, mode):
+    recorder = recorder_with(Budget(tokens=1_500, per="user"))
+    embeddings = embeddings_on(provider, recorder)
     with cost_labels(user="u-1"):
         assert len(mode.call(embeddings, "embed_documents", ["word " * 500] * 2)) == 2
         with pytest.raises(BudgetExceededError):

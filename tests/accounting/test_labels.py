@@ -1,5 +1,7 @@
 """Who a call is charged to."""
 
+import asyncio
+import contextvars
 import gc
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -12,7 +14,13 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.runtime import RunControl
 from langgraph.types import Command, interrupt
 
-from langchain_governor import Budget, BudgetExceededError, UsageCallbackHandler, cost_labels
+from langchain_governor import (
+    Budget,
+    BudgetExceededError,
+    ConfigurationError,
+    UsageCallbackHandler,
+    cost_labels,
+)
 from langchain_governor.testing import Reply, ScriptedChatModel
 from tests.accounting.agents import ASK, THREAD, agent_with, calling, recorder_with
 
@@ -158,3 +166,46 @@ def test_a_runs_counter_goes_when_nothing_can_resume_it(mode, checkpointed):
     assert spent() == [int(checkpointed)]
     mode.invoke(agent, ASK, THREAD)
     assert spent() == [0, 0]
+
+
+def test_one_block_serves_several_tasks_at_once(runner):
+    recorder, block = recorder_with(), cost_labels(purpose="search")
+
+    async def work(user):
+        with cost_labels(user=user):
+            async with block, recorder.spend("inside", usd=1):
+                await asyncio.sleep(0)
+            async with recorder.spend("after", usd=1):
+                pass
+
+    async def both():
+        await asyncio.gather(work("a"), work("b"))
+
+    runner.run(both())
+    assert {(e.model, e.labels["user"], e.labels.get("purpose")) for e in recorder.events()} == {
+        (name, user, purpose) for user in "ab" for name, purpose in [("inside", "search"), ("after", None)]
+    }
+
+
+def labelling():
+    with cost_labels(user="a"):
+        yield
+
+
+def test_a_generator_that_is_closed_elsewhere_leaves_no_label_behind():
+    recorder, generator = recorder_with(), labelling()
+
+    def consume():
+        next(generator)
+        contextvars.Context().run(generator.close)
+        agent_with(ScriptedChatModel(), recorder).invoke(ASK, {"metadata": {"user": "b"}})
+
+    contextvars.Context().run(consume)
+    assert [event.labels["user"] for event in recorder.events()] == ["b"]
+
+
+def test_a_generator_that_gets_a_new_context_for_each_item_is_told_the_fix():
+    generator = labelling()
+    contextvars.Context().run(next, generator)
+    with pytest.raises(ConfigurationError, match="async generator"):
+        contextvars.Context().run(next, generator)

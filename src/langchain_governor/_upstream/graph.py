@@ -33,7 +33,7 @@ _INTERRUPT = "__interrupt__"
 current_config: Callable[[], Config | None] = var_child_runnable_config.get
 
 
-def caller_config() -> Config | None:
+def caller_config(package: str = "langchain_core.") -> Config | None:
     """Return the config that was passed to the LangChain runnable which is starting now.
 
     It is not the current config on a thread that was only handed it, or after the first step of a graph node
@@ -43,12 +43,16 @@ def caller_config() -> Config | None:
     for _ in range(_CALLER_DEPTH):
         if frame is None:
             break
-        in_core = frame.f_globals.get("__name__", "").startswith("langchain_core.")
-        if in_core and "config" in frame.f_code.co_varnames:
+        if frame.f_globals.get("__name__", "").startswith(package) and "config" in frame.f_code.co_varnames:
             config = frame.f_locals.get("config")
             return config if isinstance(config, dict) else None
         frame = frame.f_back
     return None
+
+
+def retriever_config() -> Any:
+    """Return the config of the retriever that is calling, which never makes it the current one."""
+    return caller_config("langchain_core.retrievers")
 
 
 def call_config(metadata: Mapping[str, Any]) -> Config | None:

@@ -167,6 +167,13 @@ def streams_with_usage(shape: Shape, params: Params, fields: Params) -> bool:
     return kind == "chat-google-generative-ai"
 
 
+def texts_per_request(embeddings: object, keywords: Params) -> int | None:
+    """Return how many texts OpenAI's embeddings send at once. For other packages it is not known."""
+    size = keywords.get("chunk_size") or getattr(embeddings, "chunk_size", None)
+    is_openai = embeddings_target(embeddings).provider == "openai"
+    return size if is_openai and isinstance(size, int) and size > 0 else None
+
+
 def embeddings_target(embeddings: object) -> Target:
     """Name an embeddings model by its package, such as `langchain_openai`, and its `model` field."""
     classes = (cls.__module__.partition(".")[0] for cls in type(embeddings).__mro__)

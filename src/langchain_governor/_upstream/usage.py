@@ -15,6 +15,7 @@ from langchain_core.exceptions import (
 from langchain_core.messages import AIMessage
 from langchain_core.messages.ai import UsageMetadata
 from langchain_core.outputs import ChatGenerationChunk, LLMResult
+from pydantic import ValidationError
 
 from langchain_governor._upstream.usage_blocks import read_blocks
 from langchain_governor._upstream.usage_counts import (
@@ -58,6 +59,7 @@ class Reading:
         rejected: Whether the request was refused or never sent, and so costs nothing. A v3 stream's error
             comes without the part that had arrived, so a caller that saw chunks knows better.
         inflated: Whether provider-side tools or further model calls added to the input.
+        unparsed: Whether the reply was written to its end, and the SDK then refused it.
     """
 
     usage: TokenUsage | None = None
@@ -69,6 +71,7 @@ class Reading:
     complete: bool = True
     rejected: bool = False
     inflated: bool = False
+    unparsed: bool = False
 
 
 def read_result(result: LLMResult, chunks: Sequence[ChatGenerationChunk] = ()) -> Reading:
@@ -157,6 +160,7 @@ def read_error(
         answered.message = reading.message
         return answered
     reading.truncated = reading.truncated or answered.truncated
+    reading.unparsed = isinstance(error, ValidationError)  # In a stream, it comes before the counts.
     metadata = reading.message.response_metadata if reading.message else _NOTHING
     finished = any(metadata.get(key) for key in ("finish_reason", "stop_reason", "status"))
     reading.complete = reading.complete and finished

@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 
 from langchain_governor._upstream.errors import Unwind
 from langchain_governor._upstream.usage import Reading
+from langchain_governor._upstream.windows import listed_profile
 from langchain_governor.engine.counting import count_reply, note_billed
 from langchain_governor.engine.demands import cache_write_of
 from langchain_governor.models.event import UsageEvent, new_event
@@ -33,7 +34,9 @@ def _estimate(call: "Call", reading: Reading) -> TokenUsage:
         usage.input_tokens = max(usage.input_tokens, call.count().total)
     written = count_reply(shape.target, reading.message) if reading.message else 0
     if shape.cap:
-        written = shape.cap if reading.truncated else min(written, shape.cap)
+        # Reasoning is billed and not streamed, so nothing less than the cap is safe for a finished reply.
+        hidden = reading.unparsed and listed_profile(shape.target).get("reasoning_output", True)
+        written = shape.cap if reading.truncated or hidden else min(written, shape.cap)
     usage.output_tokens = max(usage.output_tokens, written * shape.replies)
     return usage
 

@@ -8,7 +8,6 @@ from typing import Any, Self
 
 from langchain_governor._io import ASYNC, BLOCKING, IO, drive
 from langchain_governor._upstream.errors import LimitExceededError
-from langchain_governor._upstream.usage import read_error
 from langchain_governor.engine.charges import error_name
 from langchain_governor.engine.demands import bare_demand
 from langchain_governor.engine.exits import admit
@@ -29,9 +28,11 @@ class Fee:
 
     Attributes:
         cost: What will be charged, or `None` if there is no price.
+        tokens: The input that a provider has billed, or may have. With any, failed work is not free.
     """
 
     _hold: Hold
+    tokens = 0
 
     def __init__(
         self, ledger: Ledger, place: Place, kind: Kind, target: Target, cost: Decimal | None
@@ -56,9 +57,7 @@ class Fee:
         demand = self.demand
         failed = isinstance(error, Exception) and not isinstance(error, LimitExceededError)
         status: Status = "ok" if error is None else "error" if failed else "cancelled"
-        free = (
-            error is not None and failed and (demand.kind != "embedding" or read_error(error, None).rejected)
-        )
+        free = failed and not self.tokens
         event = UsageEvent(
             id=demand.id,
             time=self._began,
@@ -67,7 +66,7 @@ class Fee:
             labels=demand.labels,
             kind=demand.kind,
             status=status,
-            input_tokens=0 if free else demand.expected_input_tokens,
+            input_tokens=self.tokens,
             cost_usd=Decimal(0) if free else self.cost,
             cost_source=source,
             count_source="estimate" if demand.kind == "embedding" and not free else "provider",

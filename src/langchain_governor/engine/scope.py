@@ -45,25 +45,44 @@ def checked_labels(labels: Mapping[str, object] | None) -> dict[str, str]:
     return {key: label_text(key, value) for key, value in (labels or {}).items() if value is not None}
 
 
-class _Block:
-    _token: Token[Scope]
-
-    def __exit__(self, *_: object) -> None:
-        scope.reset(self._token)
-
-
-class cost_labels(_Block):
+class cost_labels:
     """Label every call made inside a `with` block: `with cost_labels(user="u-17"): ...`."""
 
     def __init__(self, **labels: object) -> None:
         self._labels = checked_labels(labels)
+        # By the id of their labels, since several tasks may be inside one block.
+        self._open: dict[int, tuple[dict[str, str], Scope, Token[Scope]]] = {}
 
     def __enter__(self) -> None:
         outer = scope.get()
-        self._token = scope.set(Scope({**outer.labels, **self._labels}, *outer[1:]))
+        labels = {**outer.labels, **self._labels}
+        self._open[id(labels)] = labels, outer, scope.set(Scope(labels, *outer[1:]))
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        key = id(scope.get().labels)
+        labels, outer, token = self._open.pop(key) if key in self._open else self._open.popitem()[1]
+        try:
+            scope.reset(token)
+        except (
+            ValueError
+        ):  # A generator's. The context that entered it cannot be reached, but its labels can.
+            labels.clear()
+            labels.update(outer.labels)
+            if kind is None:
+                raise ConfigurationError(
+                    "A cost_labels block ended in another context than it began in, so some calls may lack "
+                    "its labels. A web server does that to a sync generator. Use an async generator, or pass "
+                    "the labels as the config's metadata."
+                ) from None
+
+    async def __aenter__(self) -> None:
+        self.__enter__()
+
+    async def __aexit__(self, kind: object, *_: object) -> None:
+        self.__exit__(kind)
 
 
-class one_run(_Block):
+class one_run:
     """Make the calls inside a `with` block one run, or part of the run that encloses the block.
 
     Args:
@@ -78,3 +97,6 @@ class one_run(_Block):
         if run is None:
             run, entered = Run(), copy_context()
         self._token = scope.set(Scope(labels, listeners + self._listeners, run, entered))
+
+    def __exit__(self, *_: object) -> None:
+        scope.reset(self._token)
