@@ -209,3 +209,34 @@ def test_a_generator_that_gets_a_new_context_for_each_item_is_told_the_fix():
     contextvars.Context().run(next, generator)
     with pytest.raises(ConfigurationError, match="async generator"):
         contextvars.Context().run(next, generator)
+
+
+def test_a_task_that_outlives_its_chain_is_not_charged_to_that_chains_callback(runner):
+    first, second, model = recorder_with(), recorder_with(), ScriptedChatModel()
+
+    async def work():
+        for _ in range(2):
+            await model.ainvoke("Hi", {"callbacks": [UsageCallbackHandler(second)]})
+
+    async def start(_):
+        return asyncio.create_task(later())
+
+    async def later():
+        await ended.wait()
+        await work()
+
+    async def serve():
+        task = await RunnableLambda(start).ainvoke("Go", {"callbacks": [UsageCallbackHandler(first)]})
+        ended.set()
+        await task
+
+    ended = asyncio.Event()
+    runner.run(serve())
+    assert (first.summary().calls, len({event.labels["run"] for event in second.events()})) == (0, 2)
+
+
+def test_calls_that_each_bring_the_callback_are_each_a_run(mode):
+    recorder, model = recorder_with(Budget(calls=1, per="run")), ScriptedChatModel()
+    config = {"callbacks": [UsageCallbackHandler(recorder)]}
+    mode.invoke(RunnableLambda(lambda texts: [model.invoke(text, config) for text in texts]), "abc")
+    assert recorder.summary().calls == 3

@@ -1,5 +1,7 @@
 """A pause that passes through a graph with no middleware, or an agent with a thread of its own."""
 
+from contextlib import closing, suppress
+
 import pytest
 from langchain.agents import create_agent
 from langchain_core.runnables import RunnableLambda
@@ -8,10 +10,21 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, interrupt
 
-from langchain_governor import LLM, Budget, BudgetExceededError, UsageCallbackHandler
-from tests.accounting.agents import ASK, THREAD, agent_with, first_tool_once, held, lookup, recorder_with
+from langchain_governor import LLM, Budget, BudgetExceededError, UsageCallbackHandler, UsageRecorder
+from tests.accounting.agents import (
+    ASK,
+    THREAD,
+    agent_with,
+    assert_well_formed,
+    calling,
+    first_tool_once,
+    held,
+    lookup,
+    recorder_with,
+)
 
 PAUSING = {"exit_behavior": "interrupt", "max_grant": 5}
+OWN_THREAD = {"configurable": {"thread_id": "specialist"}}
 
 
 def graph_of(node):
@@ -81,7 +94,7 @@ def test_a_pause_leaves_an_agent_that_has_its_own_thread(provider, mode, by_id, 
     @tool
     def ask() -> str:
         """Ask the specialist."""
-        return inner.invoke(ASK, {"configurable": {"thread_id": "specialist"}})["messages"][-1].text
+        return inner.invoke(ASK, OWN_THREAD)["messages"][-1].text
 
     recorder = recorder_with(Budget(calls=2, per="run"))
     agent = agent_with(provider.model(), recorder, [ask], accounting=PAUSING, checkpointer=InMemorySaver())
@@ -91,3 +104,110 @@ def test_a_pause_leaves_an_agent_that_has_its_own_thread(provider, mode, by_id, 
     assert [message.text for message in state["messages"][2:]] == ["Done.", "Done."]
     assert recorder.summary().calls == len(provider.requests) == calls
     assert held(recorder, run=recorder.events()[0].labels["run"]) == 0
+
+
+def drive(mode, graph, answer):
+    """Answer each interrupt by its id until the run ends. Return the state, and what was asked."""
+    state, asked = mode.invoke(graph, ASK, THREAD), []
+    while "__interrupt__" in state:
+        (pending,) = state["__interrupt__"]
+        asked.append(pending.value if isinstance(pending.value, str) else "pause")
+        assert len(asked) < 8, "The run never ended."
+        state = mode.invoke(graph, Command(resume={pending.id: answer(asked[-1])}), THREAD)
+    return state, asked
+
+
+def yes_or_grant(asked):
+    return {"grant": 1} if asked == "pause" else True
+
+
+@pytest.mark.parametrize("own_limit", [0, 100])
+def test_a_pause_neither_grants_to_nor_pauses_for_the_nodes_other_recorder(provider, mode, own_limit):
+    provider.respond = first_tool_once
+    nodes, agents = recorder_with(Budget(calls=own_limit)), recorder_with(Budget(calls=1))
+    runtime = LLM.from_model(provider.model(), nodes)
+    agent = agent_with(provider.model(), agents, accounting=PAUSING)
+
+    def work(state):
+        with suppress(BudgetExceededError):
+            runtime.invoke("Plan.")
+        return agent.invoke(state)
+
+    assert drive(mode, graph_of(work), yes_or_grant)[1] == ["pause"]
+    assert [status.limit for each in (nodes, agents) for status in each.status()] == [own_limit, 2]
+
+
+def test_another_recorder_on_the_same_store_resumes_the_node(provider, mode, tmp_path):
+    provider.respond = first_tool_once
+    saver = InMemorySaver()
+
+    def worker(given):
+        recorder = UsageRecorder(f"sqlite:///{tmp_path}/usage.db", limits=[Budget(calls=2, per="run")])
+        runtime = LLM.from_model(provider.model(), recorder)
+        agent = agent_with(provider.model(), recorder, accounting=PAUSING)
+        graph = graph_of(lambda state: runtime.invoke("Plan.") and agent.invoke(state)).copy(
+            {"checkpointer": saver}
+        )
+        with closing(recorder):
+            return mode.invoke(graph, given, THREAD)
+
+    state = worker(granting(worker(ASK), "needed"))
+    assert (state["messages"][-1].text, len(provider.requests)) == ("Done.", 3)
+    (note,) = (
+        value
+        for saved in saver.list(THREAD)
+        for _, name, value in saved.pending_writes
+        if name == "governor_pauses_1"
+    )
+    assert note.keys() == {"task", "store", "name", "recorder", "max_grant"}, "a stored format has changed"
+
+
+def test_a_nodes_own_answer_outlasts_a_pause_with_the_same_answer(provider, mode):
+    provider.respond = first_tool_once
+    recorder = recorder_with(Budget(calls=3))
+    runtime = LLM.from_model(provider.model(), recorder)
+    agent = agent_with(provider.model(), recorder, accounting=PAUSING)
+    graph = graph_of(lambda state: runtime.invoke("Plan.") and interrupt("Go on?") and agent.invoke(state))
+
+    def answer(asked):
+        if asked == "pause":
+            recorder.grant("calls", 9)
+        return True
+
+    assert drive(mode, graph, answer)[1] == ["Go on?", "pause"]
+
+
+def test_a_node_that_was_paused_pauses_again_after_its_own_question(provider, mode):
+    provider.respond = first_tool_once
+    recorder = recorder_with(Budget(calls=2))
+    runtime = LLM.from_model(provider.model(), recorder)
+    agent = agent_with(provider.model(), recorder, accounting=PAUSING)
+    graph = graph_of(
+        lambda state: runtime.invoke("Plan.") and agent.invoke(state) and interrupt("Go on?") and {}
+    )
+    assert drive(mode, graph, yes_or_grant)[1] == ["pause", "Go on?", "pause"]
+    assert len(provider.requests) == 3
+
+
+def asking(function, provider, calls):
+    ask = tool("ask", description="Ask the specialist.")(function)
+    recorder = recorder_with(Budget(calls=calls, per="run"))
+    return agent_with(provider.model(), recorder, [ask], accounting=PAUSING, checkpointer=InMemorySaver())
+
+
+def test_a_tool_keeps_its_answer_when_an_agent_with_its_own_thread_is_paused(provider, mode):
+    provider.respond = first_tool_once
+    inner = create_agent(provider.model(), [lookup])
+    agent = asking(lambda: inner.invoke(ASK, OWN_THREAD) and interrupt("Go on?"), provider, 3)
+    assert drive(mode, agent, lambda asked: {"grant": 5} if asked == "pause" else "Yes.")[1] == [
+        "Go on?",
+        "pause",
+    ]
+
+
+def test_a_pause_leaves_no_tool_call_unanswered_in_an_agents_own_thread(provider, mode):
+    provider.respond = first_tool_once
+    inner = create_agent(provider.model(), [calling(provider.model())], checkpointer=InMemorySaver())
+    agent = asking(lambda: inner.invoke(ASK, OWN_THREAD)["messages"][-1].text, provider, 2)
+    assert drive(mode, agent, lambda asked: {"grant": 5})[1] == ["pause"]
+    assert_well_formed(inner.get_state(OWN_THREAD).values["messages"])

@@ -376,3 +376,18 @@ def test_a_reply_that_was_cut_short_is_not_bought_again_at_that_cap(provider, pr
 
     assert "__interrupt__" not in state
     assert len(provider.requests) == before + 1
+
+
+def test_nor_is_it_when_its_tool_makes_another_call_first(provider, provider_env, mode):
+    long = Reply("word " * 5_000)
+    provider.respond = lambda request: long if request.text == "Write." else first_tool_once(request)
+    registry = registry_of(Budget(usd=0.08, per="run"), max_tokens=None)
+    runtime = registry["default"]
+    agent = working(
+        lambda: runtime.invoke("Plan.") and runtime.invoke("Write.").id, provider, registry.recorder
+    )
+    (asked,) = mode.invoke(agent, ASK, THREAD)["__interrupt__"]
+    finish(mode, agent, Command(resume={"grant": asked.value["needed"]}))
+    caps = [request.cap for request in provider.requests if request.text == "Write."]
+    assert caps == sorted(set(caps))
+    assert caps[-1] >= 5_000

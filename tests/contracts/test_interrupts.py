@@ -19,7 +19,7 @@ def test_a_pause_takes_no_position_among_a_tasks_interrupts(mode, by_id):
             taken.append(None)
             pause(current_config(), "ours", ())
         if len(taken) == 1:
-            taken.append(take_answer(current_config(), running().resume_values()))
+            taken.append(take_answer(current_config(), running().resume_values(), own=True))
         answers.extend([first, interrupt("second")])
 
     graph = graph_of(work, InMemorySaver())

@@ -350,5 +350,7 @@ def test_adding_keys_to_a_spec_cannot_drop_its_policies():
     spec = playing(registry_of(), "x", tools=ToolPolicy(deny=["ls"])).to_subagent("x") | {"skills": []}
     with pytest.raises(ConfigurationError, match=r"augment\(middleware="):
         spec | {"middleware": [TodoListMiddleware()]}
+    with pytest.raises(ConfigurationError, match=r"augment\(middleware="):
+        spec |= {"middleware": [AccountingMiddleware(UsageRecorder())]}
     longer = spec | {"middleware": [TodoListMiddleware(), *spec["middleware"]]}
     assert longer["middleware"][1:] == spec["middleware"]

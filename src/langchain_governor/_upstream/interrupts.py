@@ -45,9 +45,12 @@ def pause(config: Any, value: object, unread: Sequence[object], again: Sequence[
         raise Pause(tuple(again) or paused.args[0]) from None
 
 
-def take_answer(config: Any, fresh: Sequence[object]) -> Any:
-    """Remove and return the one of the `fresh` resume values that is addressed to a task, or `None`."""
+def take_answer(config: Any, fresh: Sequence[object], *, own: bool) -> Any:
+    """Remove and return the one of the `fresh` resume values that is addressed to a task, or `None`.
+
+    Only for an interrupt of its `own` is a task given an answer by id. An earlier `True` would look the same.
+    """
     pad = config["configurable"][_SCRATCHPAD]
     if _among(answer := pad.get_null_resume(False), fresh) and answer is not None:
         return pad.get_null_resume(True)
-    return pad.resume.pop() if pad.resume and _among(pad.resume[-1], fresh) else None
+    return pad.resume.pop() if own and pad.resume and _among(pad.resume[-1], fresh) else None

@@ -53,6 +53,26 @@ def _unanswered(messages: list[BaseMessage]) -> list[ToolCall]:
     return []
 
 
+def _text(refusal: Refusal) -> str:
+    return f"Stopped: {'a rate limit' if refusal.kind == 'rate' else 'the budget'} allows no further calls."
+
+
+def _results(refusal: Refusal, calls: list[ToolCall]) -> list[BaseMessage]:
+    return [
+        ToolMessage(_text(refusal), id=new_id(), tool_call_id=call["id"], name=call["name"], status="error")
+        for call in calls
+    ]
+
+
+def _close_own_thread(refusal: Refusal, place: Place, frame: Frame) -> None:
+    """End the tool step of an agent whose stored thread is never resumed. Its next model call can pause."""
+    for outer, task in reversed(list(frame.tasks_around(place.task))):
+        agent, (node, task_id) = outer.invocation, task_of(task)
+        if outer.cut_off and agent.has_checkpointer and agent.is_agent and node == "tools":
+            update = {"messages": _results(refusal, agent.tool_calls(task_id))}
+            raise unwind_error(refusal, Command(graph=task, update=update))
+
+
 def stop(refusal: Refusal, ledger: Ledger, place: Place, cut_at: int = 0) -> NoReturn:
     """Raise whatever makes a refusal take the effect that `exit_behavior` asks for.
 
@@ -66,6 +86,7 @@ def stop(refusal: Refusal, ledger: Ledger, place: Place, cut_at: int = 0) -> NoR
     # A missing price is the developer's to fix, so it is never shown as a reply or a question.
     priced, frame = refusal.reason != "unpriced", place.frame
     if priced and frame and frame.pauses and (governor or not frame.policy) and loop_of(place.config):
+        _close_own_thread(refusal, place, frame)
         pause_for(refusal, ledger, place, frame, cut_at)
     if governor is None or frame is None or (policy := governor.policy) is None:
         raise refusal_error(refusal)
@@ -77,13 +98,9 @@ def stop(refusal: Refusal, ledger: Ledger, place: Place, cut_at: int = 0) -> NoR
     if behavior != "end" and not calls:
         raise refusal_error(refusal)
 
-    text = f"Stopped: {'a rate limit' if refusal.kind == 'rate' else 'the budget'} allows no further calls."
     details = {"governor_stop": payload_of(refusal, policy.max_grant, cut_at)}
-    ending = Stop(refusal, AIMessage(text, id=new_id(), response_metadata=details))
-    messages: list[BaseMessage] = [
-        ToolMessage(text, id=new_id(), tool_call_id=call["id"], name=call["name"], status="error")
-        for call in calls
-    ]
+    ending = Stop(refusal, AIMessage(_text(refusal), id=new_id(), response_metadata=details))
+    messages = _results(refusal, calls)
     update: dict[str, Any] = {"messages": messages}
     if behavior == "end" and node != "tools":
         messages.append(ending.final)

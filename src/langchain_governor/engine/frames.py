@@ -52,7 +52,7 @@ class Frame:
         policy: The account whose `exit_behavior` decides here: the first of the governor's.
         cut_off: Whether it or a graph around it has its own thread id, and so starts over on a resume.
         pauses: Whether a refusal can pause its tasks: by that policy or, with none, by an inner agent's.
-        answered: The tasks whose resume value has been looked at.
+        answered: The tasks whose resume value has been looked at, with the cap that cut their reply short.
         granted: On the outermost frame, the interrupts whose answer has been applied, by id.
         spent: Where a refusal interrupts, what each task has spent on each limit of a ledger.
         replay: Where a refusal interrupts, the replies that a resumed task need not pay for again.
@@ -67,7 +67,7 @@ class Frame:
         self.tool_prices: dict[Ledger, Mapping[str, Decimal]] = dict(parent.tool_prices) if parent else {}
         self.labels: dict[str, str] = dict(parent.labels) if parent else {}
         self.stops: dict[str, Stop] = {}
-        self.answered: set[tuple[str, Ledger]] = set()
+        self.answered: dict[tuple[str, Ledger], int] = {}
         self.replay: Replay | None = None
         self.granted: set[str] = set()
         self.spent: dict[tuple[str, Ledger], Counter[str]] = {}

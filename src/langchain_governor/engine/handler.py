@@ -18,7 +18,7 @@ from langchain_governor._upstream.dispatch import (
     stream_wanted,
     watch_handler_errors,
 )
-from langchain_governor._upstream.graph import call_config, enclosing_run_id
+from langchain_governor._upstream.graph import call_config
 from langchain_governor._upstream.per_model import EMPTY, Params
 from langchain_governor._upstream.targets import shape_of_call, streams_with_usage
 from langchain_governor._upstream.usage import Reading, read_decision
@@ -53,7 +53,6 @@ class MeterHandler(EnforcingHandler):
 
     def _place(self, metadata: Mapping[str, Any] | None, parent_id: UUID | None) -> Place:
         config = call_config(metadata or EMPTY)
-        parent_id = parent_id or enclosing_run_id(config)  # A call with callbacks of its own has no parent.
         place = place_of(metadata or EMPTY, parent_id, config, frame_of(config) or self.governed_frame)
         if place.frame is None and parent_id is None and (offered := offers.get()):
             place.run = offered[0].place.run  # A lone call is the run that its sender began.
@@ -160,6 +159,9 @@ class MeterHandler(EnforcingHandler):
             event = kwargs | {"invocation_params": _DECISION_PARAMS}
             await self._start(io, None, [HumanMessage(str(inputs))], event)
 
+    def _chain_ended(self, run_id: UUID) -> None:
+        """Note that a chain has returned or raised."""
+
     @both_modes
     async def on_chain_start(self, io: IO, serialized: Any, inputs: Any, **kwargs: Any) -> None:
         """Note a chain."""
@@ -168,12 +170,14 @@ class MeterHandler(EnforcingHandler):
     @both_modes
     async def on_chain_end(self, io: IO, outputs: Any, *, run_id: UUID, **_: Any) -> None:
         """Settle a decision model's call."""
+        self._chain_ended(run_id)
         if call := open_call(run_id):
             await call.end(io, read_decision(outputs))
 
     @both_modes
     async def on_chain_error(self, io: IO, error: BaseException, *, run_id: UUID, **_: Any) -> None:
         """Settle a decision model's call that failed."""
+        self._chain_ended(run_id)
         if call := open_call(run_id):
             await call.end(io, None, error)
 

@@ -16,12 +16,17 @@ class Spec(dict[str, Any]):
 
     def __or__(self, added: Any) -> "Spec":  # type: ignore[override]
         merged = Spec({**self, **added})
-        if not any(isinstance(one, AccountingMiddleware) for one in checked_middleware(merged["middleware"])):
+        own = [one for one in self.get("middleware", ()) if isinstance(one, AccountingMiddleware)]
+        if own and not any(one in own for one in checked_middleware(merged["middleware"])):
             raise ConfigurationError(
                 f"That would replace the middleware of the subagent {self['name']!r}, and so drop its "
                 "policies and labels. Pass yours to augment(middleware=[...])."
             )
         return merged
+
+    def __ior__(self, added: Any) -> "Spec":  # type: ignore[override]
+        self.update(self | added)
+        return self
 
 
 class StateSchema(Middleware):

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
+from uuid import uuid4
 
 from langchain_governor._io import IO
 from langchain_governor.errors import ConfigurationError, StoreError, UnknownKeyError, suggest
@@ -43,6 +44,7 @@ class Ledger(Resident):
     Attributes:
         prices: The prices in force.
         limited: Whether there is any limit.
+        address: Names its store, alike in every process that shares that. It has no password.
         interrupts: Whether any agent pauses at its refusals.
         label_keys: The labels to read from a call, besides the built-in ones.
         label_functions: The labels that a function gives.
@@ -55,10 +57,12 @@ class Ledger(Resident):
         self.publish = self.subscribers.publish
         if store is None:
             self.books = Books(MemoryStore(), self.subscribers)
+            self.address = uuid4().hex
         else:
             from langchain_governor.usage.shared_books import SharedBooks
 
-            self.books = SharedBooks(store, lease, self.subscribers)
+            self.books = shared = SharedBooks(store, lease, self.subscribers)
+            self.address = repr(shared.store.database)
         self._added_keys: frozenset[str] = frozenset()
         self.interrupts = False
         self.configure()
