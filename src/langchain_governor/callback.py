@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, Self, TypeVar
 from uuid import UUID
-from weakref import WeakSet
 
 from langchain_core.callbacks import BaseCallbackManager
 from langchain_core.language_models import BaseChatModel
@@ -13,18 +12,15 @@ from langchain_governor._settings import reject_unknown
 from langchain_governor._upstream.binding import ModelBinding, with_binding
 from langchain_governor._upstream.dispatch import attach_handlers
 from langchain_governor._upstream.first_use import describe_once
-from langchain_governor._upstream.graph import current_config, enclosing_run_id
+from langchain_governor._upstream.graph import current_config
 from langchain_governor.engine.frames import Frame
 from langchain_governor.engine.handler import MeterHandler
 from langchain_governor.engine.labels import Place, ledger_of
-from langchain_governor.engine.run import join_chain
+from langchain_governor.engine.run import followed, followed_id, join_chain
 from langchain_governor.usage.ledger import Ledger
 from langchain_governor.usage.recorder import UsageRecorder
 
 Model = TypeVar("Model", bound=BaseChatModel)
-
-# The chains, tools and retrievers that are running. A task that one of them started keeps its config longer.
-_running: WeakSet[UUID] = WeakSet()
 
 
 class UsageCallbackHandler(MeterHandler):
@@ -52,14 +48,14 @@ class UsageCallbackHandler(MeterHandler):
         return self._own
 
     def _place(self, metadata: Mapping[str, Any] | None, parent_id: UUID | None) -> Place:
-        return super()._place(metadata, parent_id or _enclosing_id())
+        return super()._place(metadata, parent_id or followed_id())
 
     async def _chain_start(self, io: IO, inputs: Any, kwargs: dict[str, Any]) -> None:
         _enclose(kwargs["run_id"], kwargs.get("parent_run_id"))
         await super()._chain_start(io, inputs, kwargs)
 
     def _chain_ended(self, run_id: UUID) -> None:
-        _running.discard(run_id)
+        followed.discard(run_id)
 
     def on_tool_start(self, *args: Any, run_id: UUID, parent_run_id: UUID | None = None, **_: Any) -> None:
         """Put a tool or a retriever in its caller's run."""
@@ -67,7 +63,7 @@ class UsageCallbackHandler(MeterHandler):
 
     def on_tool_end(self, *args: Any, run_id: UUID, **_: Any) -> None:
         """Note that a tool or a retriever is over."""
-        _running.discard(run_id)
+        followed.discard(run_id)
 
     on_retriever_start = on_tool_start
     on_tool_error = on_retriever_end = on_retriever_error = on_tool_end
@@ -76,21 +72,15 @@ class UsageCallbackHandler(MeterHandler):
 def _enclose(run_id: UUID, parent_id: UUID | None) -> None:
     """Put a runnable in its caller's run, and follow the calls that it makes."""
     attach_handlers(_enclosing_handler)
-    join_chain(run_id, parent_id or _enclosing_id())
-    _running.add(run_id)
-
-
-def _enclosing_id() -> UUID | None:
-    """Return the run id of the runnable whose code is running, if it has one of these and is not over."""
-    run_id = enclosing_run_id(current_config())
-    return run_id if run_id is not None and run_id in _running else None
+    join_chain(run_id, parent_id or followed_id())
+    followed.add(run_id)
 
 
 def _enclosing_handler() -> UsageCallbackHandler | None:
     """Return a handler for all the enclosing runnable's recorders. A call's own `callbacks` replace those."""
     config: Any = current_config()
     found = None
-    for handler in config["callbacks"].inheritable_handlers if _enclosing_id() else ():
+    for handler in config["callbacks"].inheritable_handlers if followed_id() else ():
         if isinstance(handler, UsageCallbackHandler):
             if found is None or set(found._own).issubset(handler._own):
                 found = handler

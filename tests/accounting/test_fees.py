@@ -5,13 +5,16 @@ from decimal import Decimal
 
 import pytest
 from langchain.agents import create_agent
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.embeddings import DeterministicFakeEmbedding
+from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import tool
 from langchain_core.vectorstores import InMemoryVectorStore
 from langchain_openai import OpenAIEmbeddings
 from openai import RateLimitError
 
 from langchain_governor import (
+    LLM,
     Budget,
     BudgetExceededError,
     ConfigurationError,
@@ -20,7 +23,16 @@ from langchain_governor import (
     cost_labels,
 )
 from langchain_governor.testing import Reply, ScriptedChatModel
-from tests.accounting.agents import ASK, agent_with, assert_well_formed, calling, held, lookup, recorder_with
+from tests.accounting.agents import (
+    ASK,
+    agent_with,
+    assert_well_formed,
+    calling,
+    first_tool_once,
+    held,
+    lookup,
+    recorder_with,
+)
 from tests.support import provider as served
 
 
@@ -167,3 +179,41 @@ def test_documents_given_as_an_iterator_are_all_embedded(runner):
     embeddings = MeteredEmbeddings(DeterministicFakeEmbedding(size=4), recorder_with())
     assert len(embeddings.embed_documents(iter(["tea", "coffee"]))) == 2
     assert len(runner.run(embeddings.aembed_documents(iter(["tea", "coffee"])))) == 2
+
+
+@pytest.mark.parametrize("kind", ["retriever", "runtime"])
+def test_a_call_with_metadata_of_its_own_keeps_the_agents_labels_and_exit(provider, mode, kind):
+    provider.respond = first_tool_once
+    recorder = recorder_with(Budget(tokens=3_000, per="user"))
+    retriever = InMemoryVectorStore(embeddings_on(provider, recorder)).as_retriever()
+    called = retriever if kind == "retriever" else LLM.from_model(provider.model(), recorder)
+    search = calling(called, given="word " * 4_000, config={"metadata": {"source": "faq"}})
+    agent = agent_with(provider.model(max_tokens=50), recorder, [search], accounting={"exit_behavior": "end"})
+    assert mode.invoke(agent, ASK, {"metadata": {"user": "u-1"}})["stop_reason"] == "budget_exceeded"
+    assert [(e.labels["user"], e.labels["node"]) for e in recorder.events()] == [
+        ("u-1", "model"),
+        ("u-1", "tools"),
+    ]
+
+
+@pytest.mark.parametrize("kind", ["retriever", "runtime"])
+def test_a_call_with_callbacks_of_its_own_stays_in_its_chains_run(provider, mode, kind):
+    recorder = recorder_with(Budget(usd=1, per="run"))
+    retriever = InMemoryVectorStore(embeddings_on(provider, recorder)).as_retriever()
+    called = retriever if kind == "retriever" else LLM.from_model(provider.model(), recorder)
+    chain = RunnableLambda(
+        lambda texts: [called.invoke(text, {"callbacks": [BaseCallbackHandler()]}) for text in texts]
+    )
+    mode.invoke(chain, "ab", {"callbacks": [UsageCallbackHandler(recorder)]})
+    first, second = recorder.events()
+    assert first.labels["run"] == second.labels["run"]
+
+
+def test_vectors_come_back_as_the_model_gave_them():
+    vectors = ((1.0,), (2.0,))
+
+    class Local(DeterministicFakeEmbedding):
+        def embed_documents(self, texts):
+            return vectors
+
+    assert MeteredEmbeddings(Local(size=1), recorder_with()).embed_documents(["a", "b"]) is vectors

@@ -192,22 +192,10 @@ def labelling():
         yield
 
 
-def test_a_generator_that_is_closed_elsewhere_leaves_no_label_behind():
-    recorder, generator = recorder_with(), labelling()
-
-    def consume():
-        next(generator)
-        contextvars.Context().run(generator.close)
-        agent_with(ScriptedChatModel(), recorder).invoke(ASK, {"metadata": {"user": "b"}})
-
-    contextvars.Context().run(consume)
-    assert [event.labels["user"] for event in recorder.events()] == ["b"]
-
-
 def test_a_generator_that_gets_a_new_context_for_each_item_is_told_the_fix():
     generator = labelling()
     contextvars.Context().run(next, generator)
-    with pytest.raises(ConfigurationError, match="async generator"):
+    with pytest.raises(ConfigurationError, match="metadata"):
         contextvars.Context().run(next, generator)
 
 

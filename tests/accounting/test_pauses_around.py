@@ -211,3 +211,30 @@ def test_a_pause_leaves_no_tool_call_unanswered_in_an_agents_own_thread(provider
     agent = asking(lambda: inner.invoke(ASK, OWN_THREAD)["messages"][-1].text, provider, 2)
     assert drive(mode, agent, lambda asked: {"grant": 5})[1] == ["pause"]
     assert_well_formed(inner.get_state(OWN_THREAD).values["messages"])
+
+
+@pytest.mark.parametrize("direct", [False, True])
+def test_that_pause_comes_although_the_agents_next_call_would_fit(provider, mode, direct):
+    provider.respond = first_tool_once
+    recorder, model = recorder_with(Budget(usd=1, per="run")), provider.model(max_tokens=50)
+    dear = calling(model, "dear", return_direct=direct)
+    inner = create_agent(model, [dear], checkpointer=InMemorySaver())
+    ask = calling(inner, given=ASK, config=OWN_THREAD)
+    accounting = PAUSING | {"tool_prices": {"dear": 2}}
+    agent = agent_with(model, recorder, [ask], accounting=accounting, checkpointer=InMemorySaver())
+    assert drive(mode, agent, lambda asked: {"grant": 5})[1] == ["pause"]
+    assert [event.status for event in recorder.events() if event.kind == "tool"] == ["refused", "ok"]
+
+
+@pytest.mark.parametrize("within", ["node", "tool"])
+def test_a_call_after_the_paused_agent_does_not_ask_again(provider, mode, within):
+    provider.respond = first_tool_once
+    recorder = recorder_with(Budget(calls=1 if within == "node" else 2))
+    runtime = LLM.from_model(provider.model(), recorder)
+    inner = agent_with(provider.model(), recorder, accounting=PAUSING)
+    work = RunnableLambda(lambda _: inner.invoke(ASK) and runtime.invoke("Sum up.") and {})
+    agent = agent_with(
+        provider.model(), recorder, [calling(work)], accounting=PAUSING, checkpointer=InMemorySaver()
+    )
+    graph = graph_of(work) if within == "node" else agent
+    assert "__interrupt__" not in mode.invoke(graph, granting(mode.invoke(graph, ASK, THREAD), 5), THREAD)

@@ -52,7 +52,9 @@ def caller_config(package: str = "langchain_core.") -> Config | None:
 
 def retriever_config() -> Any:
     """Return the config of the retriever that is calling, which never makes it the current one."""
-    return caller_config("langchain_core.retrievers")
+    config = caller_config("langchain_core.retrievers")
+    # Callbacks of its own must not hide the runnable that it is called from.
+    return {**config, "callbacks": None} if config and not enclosing_run_id(config) else config
 
 
 def call_config(metadata: Mapping[str, Any]) -> Config | None:

@@ -57,17 +57,17 @@ class MeteredEmbeddings(Embeddings):
         fee = Fee(self._ledger, place, "embedding", target, whole.cost_usd)
         fee.tokens = fee.demand.input_tokens = fee.demand.expected_input_tokens = sum(sizes)
         await fee.hold(io)
-        vectors: list[list[float]] = []
+        results = []
         for done, batch in enumerate(batches):
             try:
-                vectors += await embed(batch)
+                results.append(await embed(batch))
             except BaseException as error:
                 fee.tokens = sum(sizes[: done if read_error(error, None).rejected else done + 1])
                 fee.cost = self._charge(fee.tokens).cost_usd
                 await fee.settle(io, error, whole.source)
                 raise
         await fee.settle(io, None, whole.source)
-        return vectors
+        return results[0] if len(results) == 1 else [vector for result in results for vector in result]
 
     def _charge(self, tokens: int) -> Charge:
         return self._ledger.prices.charge(self._target, None, TokenUsage(input_tokens=tokens), time.time())

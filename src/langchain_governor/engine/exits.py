@@ -13,7 +13,7 @@ from langgraph.types import Command
 
 from langchain_governor._io import IO
 from langchain_governor._upstream.errors import refusal_error, unwind_error
-from langchain_governor._upstream.graph import loop_of, task_of
+from langchain_governor._upstream.graph import Invocation, loop_of, task_of
 from langchain_governor.engine.frames import Frame
 from langchain_governor.engine.labels import Place
 from langchain_governor.engine.pauses import STOP_REASONS, pause_for, payload_of, resume, tally_at
@@ -64,13 +64,19 @@ def _results(refusal: Refusal, calls: list[ToolCall]) -> list[BaseMessage]:
     ]
 
 
-def _close_own_thread(refusal: Refusal, place: Place, frame: Frame) -> None:
-    """End the tool step of an agent whose stored thread is never resumed. Its next model call can pause."""
+def _back_to_model(agent: Invocation, calls: list[ToolCall]) -> Sequence[str]:
+    """Return where a tool step must go for the agent to have another model step."""
+    return ("model",) if any(agent.returns_direct(call["name"]) for call in calls) else ()
+
+
+def _close_own_thread(refusal: Refusal, ledger: Ledger, place: Place, frame: Frame) -> None:
+    """End the tool step of an agent whose stored thread is never resumed. Its next model call pauses."""
     for outer, task in reversed(list(frame.tasks_around(place.task))):
         agent, (node, task_id) = outer.invocation, task_of(task)
         if outer.cut_off and agent.has_checkpointer and agent.is_agent and node == "tools":
-            update = {"messages": _results(refusal, agent.tool_calls(task_id))}
-            raise unwind_error(refusal, Command(graph=task, update=update))
+            outer.put_off, calls = (refusal, ledger), agent.tool_calls(task_id)
+            update, goto = {"messages": _results(refusal, calls)}, _back_to_model(agent, calls)
+            raise unwind_error(refusal, Command(graph=task, update=update, goto=goto))
 
 
 def stop(refusal: Refusal, ledger: Ledger, place: Place, cut_at: int = 0) -> NoReturn:
@@ -86,7 +92,7 @@ def stop(refusal: Refusal, ledger: Ledger, place: Place, cut_at: int = 0) -> NoR
     # A missing price is the developer's to fix, so it is never shown as a reply or a question.
     priced, frame = refusal.reason != "unpriced", place.frame
     if priced and frame and frame.pauses and (governor or not frame.policy) and loop_of(place.config):
-        _close_own_thread(refusal, place, frame)
+        _close_own_thread(refusal, ledger, place, frame)
         pause_for(refusal, ledger, place, frame, cut_at)
     if governor is None or frame is None or (policy := governor.policy) is None:
         raise refusal_error(refusal)
@@ -106,8 +112,8 @@ def stop(refusal: Refusal, ledger: Ledger, place: Place, cut_at: int = 0) -> NoR
         messages.append(ending.final)
         update.update(ending.update if node == "model" else {"stop_reason": ending.update["stop_reason"]})
     governor.stops[str(messages[-1].id)] = ending
-    skips_model = node == "tools" and any(agent.returns_direct(call["name"]) for call in calls)
-    raise unwind_error(refusal, Command(graph=task, update=update, goto="model" if skips_model else ()))
+    goto = _back_to_model(agent, calls) if node == "tools" else ()
+    raise unwind_error(refusal, Command(graph=task, update=update, goto=goto))
 
 
 def pending_stop(governor: Frame, messages: Sequence[BaseMessage]) -> Stop | None:
@@ -133,6 +139,8 @@ async def admit(ledger: Ledger, demand: Demand, place: Place, io: IO, swapped: H
         place.run.ledgers.add(ledger)
         frame = place.frame
         if frame and frame.pauses:
+            if frame.put_off:
+                stop(*frame.put_off, place)
             await resume(ledger, demand, place, frame, io)
             tally = tally_at(place, frame, ledger)
     verdict = await ledger.hold(demand, io, swapped)

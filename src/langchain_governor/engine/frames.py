@@ -13,6 +13,7 @@ from langchain_governor._upstream.graph import Config, Invocation, Loop, PerLoop
 from langchain_governor.engine.replay import Replay
 from langchain_governor.engine.run import Run, complete, join_chain, resumable_run
 from langchain_governor.engine.scope import scope
+from langchain_governor.limits.verdict import Refusal
 from langchain_governor.usage.ledger import Ledger
 
 if TYPE_CHECKING:
@@ -52,6 +53,7 @@ class Frame:
         policy: The account whose `exit_behavior` decides here: the first of the governor's.
         cut_off: Whether it or a graph around it has its own thread id, and so starts over on a resume.
         pauses: Whether a refusal can pause its tasks: by that policy or, with none, by an inner agent's.
+        put_off: A refusal in its tool step, and its ledger, for which its next call must pause.
         answered: The tasks whose resume value has been looked at, with the cap that cut their reply short.
         granted: On the outermost frame, the interrupts whose answer has been applied, by id.
         spent: Where a refusal interrupts, what each task has spent on each limit of a ledger.
@@ -68,6 +70,7 @@ class Frame:
         self.labels: dict[str, str] = dict(parent.labels) if parent else {}
         self.stops: dict[str, Stop] = {}
         self.answered: dict[tuple[str, Ledger], int] = {}
+        self.put_off: tuple[Refusal, Ledger] | None = None
         self.replay: Replay | None = None
         self.granted: set[str] = set()
         self.spent: dict[tuple[str, Ledger], Counter[str]] = {}

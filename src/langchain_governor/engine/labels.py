@@ -10,7 +10,7 @@ from uuid import UUID
 from langchain_governor._upstream.binding import ModelBinding, binding_in
 from langchain_governor._upstream.graph import Config, current_config, enclosing_run_id
 from langchain_governor.engine.frames import Frame, frame_of
-from langchain_governor.engine.run import Run, chain_run
+from langchain_governor.engine.run import Run, chain_run, followed_id
 from langchain_governor.engine.scope import Listener, routing, scope
 from langchain_governor.errors import ConfigurationError
 from langchain_governor.limits.label_values import label_text
@@ -100,11 +100,13 @@ def here(config: Config | None = None, model_metadata: Mapping[str, Any] | None 
     ambient = current_config()
     merged = config or ambient
     if ambient and config:
-        configurable = {**ambient.get("configurable", {}), **config.get("configurable", {})}
         merged = {
             **ambient,
             **{key: value for key, value in config.items() if value},
-            "configurable": configurable,
+            **{
+                key: {**ambient.get(key, {}), **(config.get(key) or {})}
+                for key in ("configurable", "metadata")
+            },
         }
     if not merged:
         return place_of(model_metadata or {}, None, None, None)
@@ -116,7 +118,7 @@ def place_in(config: Config, frame: Frame | None, model_metadata: Mapping[str, A
     metadata = config.get("metadata") or {}
     return place_of(
         {**metadata, **model_metadata} if model_metadata else metadata,
-        None if frame else enclosing_run_id(config),
+        None if frame else enclosing_run_id(config) or followed_id(),
         config,
         frame,
     )

@@ -152,18 +152,20 @@ async def resume(ledger: Ledger, demand: Demand, place: Place, frame: Frame, io:
     ours = [each for each in pending if _is_about(each, ledger, place, frame)]
     if not ours:
         return
-    answered_above = any((at, ledger) in outer.answered for outer, at in frame.tasks_around(place.task))
     asked = next((each for each in ours if each.id in by_id), ours[0])
+    taken = asked.id in frame.root.granted  # By a task around this one, or by an agent inside it.
+    answered_above = any((at, ledger) in outer.answered for outer, at in frame.tasks_around(place.task))
     payload, (task_id, config) = asked.value, _raised_in(place, frame)
     answer = by_id.get(asked.id, take_answer(config, fresh, own=payload.get("task", task_id) == task_id))
-    if answer is None and not answered_above:
+    if answer is None and not (taken or answered_above):
         if any(each.id in by_id for each in pending):  # The task must go on, to a subagent's own question.
             return
         _pause(place, frame, payload, pending)  # Only other tasks were answered.
     owner.answered[task, ledger] = payload["cut_at_tokens"]
     amount = answer.get("grant") if isinstance(answer, dict) and asked.id not in frame.root.granted else None
+    if answer is not None:
+        frame.root.granted.add(asked.id)
     max_grant = _max_grant(ledger, place, frame)
     if amount and max_grant and payload["type"] == STOP_REASONS["budget"]:
-        frame.root.granted.add(asked.id)
         await ledger.grant(payload["name"], amount, payload["labels"], io, at_most=max_grant)
     demand.ask_beyond(payload["cut_at_tokens"])

@@ -1,6 +1,7 @@
 """What a call inherits from the Python code above it: cost labels, a routing decision and a run."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from contextvars import Context, ContextVar, Token, copy_context
 from typing import NamedTuple
 
@@ -50,36 +51,29 @@ class cost_labels:
 
     def __init__(self, **labels: object) -> None:
         self._labels = checked_labels(labels)
-        # By the id of their labels, since several tasks may be inside one block.
-        self._open: dict[int, tuple[dict[str, str], Scope, Token[Scope]]] = {}
+        self._tokens: list[Token[Scope]] = []  # Several tasks may be inside one block.
 
     def __enter__(self) -> None:
         outer = scope.get()
-        labels = {**outer.labels, **self._labels}
-        self._open[id(labels)] = labels, outer, scope.set(Scope(labels, *outer[1:]))
+        self._tokens.append(scope.set(Scope({**outer.labels, **self._labels}, *outer[1:])))
 
-    def __exit__(self, kind: object, *_: object) -> None:
-        key = id(scope.get().labels)
-        labels, outer, token = self._open.pop(key) if key in self._open else self._open.popitem()[1]
-        try:
-            scope.reset(token)
-        except (
-            ValueError
-        ):  # A generator's. The context that entered it cannot be reached, but its labels can.
-            labels.clear()
-            labels.update(outer.labels)
-            if kind is None:
-                raise ConfigurationError(
-                    "A cost_labels block ended in another context than it began in, so some calls may lack "
-                    "its labels. A web server does that to a sync generator. Use an async generator, or pass "
-                    "the labels as the config's metadata."
-                ) from None
+    def __exit__(self, *_: object) -> None:
+        for token in self._tokens[::-1]:
+            with suppress(ValueError, RuntimeError):  # It is another context's.
+                scope.reset(token)
+                self._tokens.remove(token)
+                return
+        raise ConfigurationError(
+            "A cost_labels block ended in another context than it began in, so calls may have the wrong "
+            "labels. That happens in a generator which is abandoned, or a sync one that a web server runs. "
+            "Pass the labels as the config's metadata."
+        )
 
     async def __aenter__(self) -> None:
         self.__enter__()
 
-    async def __aexit__(self, kind: object, *_: object) -> None:
-        self.__exit__(kind)
+    async def __aexit__(self, *_: object) -> None:
+        self.__exit__()
 
 
 class one_run:

@@ -15,7 +15,7 @@ class Spec(dict[str, Any]):
     """A subagent's spec, to which `|` adds keys. It refuses to drop the binding's policies."""
 
     def __or__(self, added: Any) -> "Spec":  # type: ignore[override]
-        merged = Spec({**self, **added})
+        merged = Spec({**self, **dict(added)})
         own = [one for one in self.get("middleware", ()) if isinstance(one, AccountingMiddleware)]
         if own and not any(one in own for one in checked_middleware(merged["middleware"])):
             raise ConfigurationError(
