@@ -1,5 +1,5 @@
 # /// script
-# requires-python = ">=3.11"
+# requires-python = ">=3.14"
 # dependencies = ["packaging"]
 # ///
 """Refresh every file in .ci/constraints, and the table in docs/compatibility.md: `uv run .ci/pins.py`."""
