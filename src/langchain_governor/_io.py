@@ -11,9 +11,7 @@ import time
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any, TypeVar, cast
-
-T = TypeVar("T")
+from typing import Any, cast
 
 
 class IO:
@@ -21,7 +19,7 @@ class IO:
 
     is_async = False
 
-    async def call(self, function: Callable[..., T], *args: Any) -> T:
+    async def call[T](self, function: Callable[..., T], *args: Any) -> T:
         """Run a function that may block."""
         return function(*args)
 
@@ -29,7 +27,7 @@ class IO:
         """Pause."""
         time.sleep(seconds)
 
-    async def resolve(self, value: T | Awaitable[T]) -> T:
+    async def resolve[T](self, value: T | Awaitable[T]) -> T:
         """Return the result of a user's function that may have been sync or async."""
         if not isinstance(value, Awaitable):
             return value
@@ -43,13 +41,13 @@ class _AsyncIO(IO):
 
     is_async = True
 
-    async def call(self, function: Callable[..., T], *args: Any) -> T:
+    async def call[T](self, function: Callable[..., T], *args: Any) -> T:
         return await asyncio.to_thread(function, *args)
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
 
-    async def resolve(self, value: T | Awaitable[T]) -> T:
+    async def resolve[T](self, value: T | Awaitable[T]) -> T:
         return await value if isinstance(value, Awaitable) else value
 
 
@@ -57,7 +55,7 @@ BLOCKING = IO()
 ASYNC: IO = _AsyncIO()
 
 
-def drive(coroutine: Coroutine[Any, Any, T]) -> T:
+def drive[T](coroutine: Coroutine[Any, Any, T]) -> T:
     """Run a coroutine that was given only blocking functions, with no loop or thread."""
     try:
         coroutine.send(None)
@@ -68,16 +66,16 @@ def drive(coroutine: Coroutine[Any, Any, T]) -> T:
     raise RuntimeError("A blocking sequence awaited something that suspends.")
 
 
-def as_blocking(function: Callable[..., Awaitable[T]]) -> Callable[..., T]:
+def as_blocking[T](function: Callable[..., Awaitable[T]]) -> Callable[..., T]:
     """Return the blocking function that `as_async` was given."""
     blocking: Callable[..., T] = cast("partial[Any]", function).args[0]
     return blocking
 
 
-def as_async(function: Callable[..., T]) -> Callable[..., Awaitable[T]]:
+def as_async[T](function: Callable[..., T]) -> Callable[..., Awaitable[T]]:
     """Let a sequence that `drive` runs await a blocking function."""
     return partial(_call, function)
 
 
-async def _call(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+async def _call[T](function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
     return function(*args, **kwargs)

@@ -1,7 +1,7 @@
 """The ledger and its limits on any runnable."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackManager
@@ -19,8 +19,6 @@ from langchain_governor.engine.labels import Place, ledger_of
 from langchain_governor.engine.run import followed, followed_id, join_chain
 from langchain_governor.usage.ledger import Ledger
 from langchain_governor.usage.recorder import UsageRecorder
-
-Model = TypeVar("Model", bound=BaseChatModel)
 
 
 class UsageCallbackHandler(MeterHandler):
@@ -91,7 +89,7 @@ def _enclosing_handler() -> UsageCallbackHandler | None:
     return found
 
 
-def metered(model: Model, recorder: UsageRecorder, binding: ModelBinding) -> Model:
+def metered[Model: BaseChatModel](model: Model, recorder: UsageRecorder, binding: ModelBinding) -> Model:
     """Return a copy of a model that records and enforces by itself. It shares the model's connections."""
     handler, given = UsageCallbackHandler(recorder), model.callbacks
     handler.model_ledger = recorder.ledger

@@ -9,7 +9,7 @@ from typing import Any
 NEAR_MISS = 0.85  # How alike two tools' names are when one is probably the other, misspelt.
 
 
-def _restore(cls: type["GovernorError"], args: tuple[Any, ...]) -> "GovernorError":
+def _restore(cls: type[GovernorError], args: tuple[Any, ...]) -> GovernorError:
     error = cls.__new__(cls)
     error.args = args
     return error

@@ -73,7 +73,7 @@ def _translations(language):
                     texts += [
                         text for text in gettext.GNUTranslations(file)._catalog.values() if len(text) > 20
                     ]
-                except (ValueError, IndexError):
+                except ValueError, IndexError:
                     continue
     return "\n".join(texts)
 

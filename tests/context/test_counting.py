@@ -67,7 +67,7 @@ def test_a_history_that_comes_back_with_new_ids_is_not_read_again():
         return [m.model_copy(update={"id": uuid4().hex}, deep=True) for m in history[: 1 + 2 * turns]]
 
     earlier, later = (count_request(GPT, sent(turns)) for turns in (20, 21))
-    assert all(map(is_, earlier.entries, later.entries))
+    assert all(map(is_, earlier.entries, later.entries, strict=False))
     edited = sent(21)
     edited[10].content = words(500)
     assert total(edited) - later.total == pytest.approx(500, abs=40)

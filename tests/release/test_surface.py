@@ -2,10 +2,13 @@
 
 import ast
 import importlib
+import inspect
+import pkgutil
 import re
 import subprocess
 import sys
 from pathlib import Path
+from types import FunctionType
 
 import pytest
 
@@ -68,3 +71,21 @@ def test_the_compatibility_page_lists_the_private_names_that_are_touched():
                 ):
                     ours.add(name)
     assert used - ours - STANDARD_LIBRARY - set(listed) == set()
+
+
+def test_every_signature_can_be_read():
+    """`help` and `inspect.signature` evaluate annotations, which may name a typing-only import."""
+    unreadable = set()
+    for found in pkgutil.walk_packages(langchain_governor.__path__, "langchain_governor."):
+        if found.name.endswith("__main__"):
+            continue
+        members = vars(importlib.import_module(found.name)).values()
+        classes = [each for each in members if inspect.isclass(each) and each.__module__ == found.name]
+        for member in (*members, *(value for cls in classes for value in vars(cls).values())):
+            function = member.__func__ if type(member) in (classmethod, staticmethod) else member
+            try:
+                if type(function) is FunctionType or any(function is cls for cls in classes):
+                    inspect.get_annotations(function)
+            except NameError:
+                unreadable.add(function.__module__)
+    assert sorted(unreadable) == []

@@ -21,7 +21,7 @@ from langchain_core.outputs import ChatGeneration, LLMResult
 Replies = list[dict[str, Any]]
 
 # The answer of the call that started last in this context.
-due: ContextVar["Answer | None"] = ContextVar("governor_answer", default=None)
+due: ContextVar[Answer | None] = ContextVar("governor_answer", default=None)
 
 _lock = threading.Lock()
 

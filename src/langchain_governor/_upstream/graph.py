@@ -13,7 +13,7 @@ from collections.abc import Callable, Mapping
 from contextvars import Context
 from functools import lru_cache, partial
 from types import FrameType, FunctionType
-from typing import Any, NewType, TypeVar
+from typing import Any, NewType
 from uuid import UUID, uuid4
 
 from langchain_core.callbacks import BaseCallbackHandler
@@ -21,7 +21,6 @@ from langchain_core.messages import BaseMessage, ToolCall
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.types import Command, Interrupt
 
-V = TypeVar("V")
 Config = Mapping[str, Any]
 Loop = NewType("Loop", object)
 
@@ -70,13 +69,10 @@ def enclosing_run_id(config: Config | None) -> UUID | None:
     return getattr(config and config.get("callbacks"), "parent_run_id", None)
 
 
-def in_task(config: Any, function: Callable[..., V], *args: Any) -> V:
+def in_task[V](config: Any, function: Callable[..., V], *args: Any) -> V:
     """Call one of LangGraph's functions for the task that a config belongs to, which need not be current."""
-    token = var_child_runnable_config.set(config)
-    try:
+    with var_child_runnable_config.set(config):
         return function(*args)
-    finally:
-        var_child_runnable_config.reset(token)
 
 
 def config_in(context: Context) -> Config | None:
@@ -88,7 +84,7 @@ def loop_of(config: Config | None) -> Loop | None:
     """Return the invocation that a task's config belongs to, or `None` outside a graph."""
     try:
         call = config["configurable"]["__pregel_call"]  # type: ignore[index]
-    except (KeyError, TypeError):
+    except KeyError, TypeError:
         return None
     if type(call) is not partial:
         while type(call) is FunctionType:  # A node with a timeout gets a guard around it.
@@ -117,7 +113,7 @@ def under_marker(loop: Any, kind: type) -> bool:
     return False
 
 
-class PerLoop(dict[int, V]):
+class PerLoop[V](dict[int, V]):
     """Values by the `id` of a loop, each dropped with its loop. A lookup costs no more than a dict's."""
 
     def __init__(self) -> None:

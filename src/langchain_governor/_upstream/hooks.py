@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from langchain.agents.middleware import (
     AgentMiddleware,
@@ -19,8 +19,6 @@ from langgraph.types import Command
 
 from langchain_governor._io import ASYNC, BLOCKING, IO, as_async, drive
 from langchain_governor._upstream.shortcut import IN_A_ROW, add_shortcuts
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 Request = ModelRequest[Any]
 Response = ModelResponse[Any]
@@ -50,29 +48,29 @@ class _Hook:
         return hook
 
 
-def _hook(in_a_row: Callable[..., Any] | None = None) -> Callable[[F], F]:
+def _hook[F: Callable[..., Any]](in_a_row: Callable[..., Any] | None = None) -> Callable[[F], F]:
     def decorate(method: F) -> F:
         return cast(F, _Hook(method, {IN_A_ROW: in_a_row}))
 
     return decorate
 
 
-def _around(row: list["ModelHook"], call: CallModel, io: IO) -> Callable[[Request], Any]:
+def _around(row: list[ModelHook], call: CallModel, io: IO) -> Callable[[Request], Any]:
     """Return `call` with a row of middleware around it, the first innermost."""
     for middleware in row:
         call = partial(_enter, middleware, call, io)
     return call
 
 
-def _enter(middleware: "ModelHook", call: CallModel, io: IO, request: Request) -> Any:
+def _enter(middleware: ModelHook, call: CallModel, io: IO, request: Request) -> Any:
     return middleware.around_model(request, call, io)
 
 
-def _in_a_row(row: list["ModelHook"], request: Request, handler: Callable[[Request], Response]) -> Any:
+def _in_a_row(row: list[ModelHook], request: Request, handler: Callable[[Request], Response]) -> Any:
     return drive(_around(row, as_async(handler), BLOCKING)(request))
 
 
-def _ain_a_row(row: list["ModelHook"], request: Request, handler: CallModel) -> Any:
+def _ain_a_row(row: list[ModelHook], request: Request, handler: CallModel) -> Any:
     return _around(row, handler, ASYNC)(request)
 
 

@@ -1,7 +1,7 @@
 """Reads what a LangChain message will send, in every provider's spelling of content blocks."""
 
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage
 
@@ -10,8 +10,6 @@ from langchain_governor._upstream.usage_blocks import read_blocks
 from langchain_governor.context.meter import CacheWrite, Parts, Role, longer_lived
 from langchain_governor.context.schemas import to_json
 from langchain_governor.models.tokens import TokenUsage
-
-M = TypeVar("M", bound=BaseMessage)
 
 _PIN = "governor_keep"
 _THOUGHTS = frozenset({"thinking", "redacted_thinking", "reasoning", "reasoning_content"})
@@ -90,7 +88,7 @@ def nested_results(message: BaseMessage) -> set[int]:
     }
 
 
-def pin(message: M) -> M:
+def pin[M: BaseMessage](message: M) -> M:
     """Mark a message so that trimming keeps it, in place of the first user message. Nothing more is sent."""
     message.response_metadata[_PIN] = True
     return message

@@ -4,12 +4,9 @@ import functools
 import weakref
 from collections.abc import Callable, Mapping
 from types import MappingProxyType
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from langchain_core.language_models import BaseChatModel
-
-T = TypeVar("T")
-T_co = TypeVar("T_co", covariant=True)
 
 Params = Mapping[str, Any]
 EMPTY: Params = MappingProxyType({})
@@ -19,14 +16,14 @@ _Known = tuple[dict[str, Any], dict[object, Any]]
 _kept: dict[int, _Known] = {}  # By id, because models can't be hashed.
 
 
-class Reader(Protocol[T_co]):
+class Reader[T](Protocol):
     """Says something of a call to a model, with some keywords."""
 
-    def __call__(self, model: Any, settings: Params = EMPTY, /) -> T_co:
+    def __call__(self, model: Any, settings: Params = EMPTY, /) -> T:
         """Read the model."""
 
 
-def per_model(read: Callable[[Any, Params], T]) -> Reader[T]:
+def per_model[T](read: Callable[[Any, Params], T]) -> Reader[T]:
     """Keep what `read` says of a chat model called with no keywords, until one of its fields changes.
 
     The result must not refer to the model, which could then never be freed.

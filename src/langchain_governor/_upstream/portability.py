@@ -5,15 +5,13 @@ Every function returns the object it was given when nothing has to change, and n
 
 from functools import lru_cache
 from itertools import count, repeat
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from langchain_core.messages import AIMessage, BaseMessage, is_data_content_block
 
 from langchain_governor._upstream.caps import respell_cap
 from langchain_governor._upstream.per_model import Params, per_model
 from langchain_governor._upstream.targets import target_of
-
-M = TypeVar("M", bound=BaseMessage)
 
 _MARKER = "cache_control"
 _REASONING_BLOCKS = ("thinking", "redacted_thinking", "reasoning", "reasoning_content")
@@ -101,7 +99,7 @@ def _unless_same(original: list[Any], ported: list[Any]) -> list[Any]:
     return original if ported == original else ported
 
 
-def portable_messages(messages: list[M], dialect: Dialect) -> list[M]:
+def portable_messages[M: BaseMessage](messages: list[M], dialect: Dialect) -> list[M]:
     """Return messages as the model can read them. Plain text, which most are, gets one quick look."""
     changes: dict[int, M | None] = {}
     for place, message in enumerate(messages):
@@ -115,7 +113,7 @@ def portable_messages(messages: list[M], dialect: Dialect) -> list[M]:
     return [kept for kept in map(changes.get, count(), messages) if kept is not None]
 
 
-def portable_message(message: M, dialect: Dialect) -> M | None:
+def portable_message[M: BaseMessage](message: M, dialect: Dialect) -> M | None:
     """Return the message as the model can read it, or `None` if it held only foreign reasoning."""
     content = message.content
     changes: dict[str, Any] = {}

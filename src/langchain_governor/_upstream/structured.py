@@ -30,7 +30,7 @@ def take_apart(chain: Any, model: BaseChatModel) -> Parts:
     try:
         opening, closing = chain.steps
         call, parser = opening.steps__["raw"], closing.runnable.mapper.steps__["parsed"]
-    except (AttributeError, KeyError, ValueError):
+    except AttributeError, KeyError, ValueError:
         return Parts(None, chain)
     # With thinking on, Anthropic adds a step that raises if no tool was called. We ask again instead.
     call = call.first if isinstance(call, RunnableSequence) else call

@@ -35,7 +35,7 @@ class Shape:
     replies: int = 1
     thinking_budget: int = 0
 
-    def capped(self, cap: int | None) -> "Shape":
+    def capped(self, cap: int | None) -> Shape:
         """Return the same shape with another cap."""
         return Shape(self.target, cap, self.replies, self.thinking_budget)
 

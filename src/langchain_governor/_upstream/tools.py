@@ -3,6 +3,7 @@
 import functools
 import inspect
 import re
+from annotationlib import Format
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -72,7 +73,7 @@ def _takes_flag(model: BaseChatModel) -> bool:
 def _class_takes_flag(model_class: type) -> bool:
     # Gemini's class takes any keyword, and then fails validation on this one.
     return any(
-        _FLAG in inspect.signature(vars(base)["bind_tools"]).parameters
+        _FLAG in inspect.signature(vars(base)["bind_tools"], annotation_format=Format.FORWARDREF).parameters
         for base in model_class.__mro__
         if "bind_tools" in vars(base)
     )

@@ -1,5 +1,7 @@
 """`export`, `status` and `prune`."""
 
+from __future__ import annotations
+
 import sys
 from collections.abc import Iterable
 from dataclasses import asdict, fields
@@ -77,11 +79,11 @@ def export(
                 stream.writelines(f"{to_json(event)}\n" for event in rows)
 
 
-def _bucket(limit: "LimitStatus") -> str:
+def _bucket(limit: LimitStatus) -> str:
     return " ".join(f"{name}={value}" for name, value in limit.labels.items())
 
 
-def _status_cells(limit: "LimitStatus") -> list[str]:
+def _status_cells(limit: LimitStatus) -> list[str]:
     amounts = (limit.limit, limit.spent, limit.held, limit.left)
     return [
         limit.name,

@@ -1,5 +1,7 @@
 """The options that several commands share, and what they open."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Iterable
 from enum import StrEnum
@@ -46,7 +48,7 @@ Where = Annotated[
 Formatted = Annotated[Format, Option("--format", metavar="FORMAT", show_default=False, help=FORMAT_HELP)]
 
 
-def open_store(store: str | None, config: Path | None) -> "StoredUsage":
+def open_store(store: str | None, config: Path | None) -> StoredUsage:
     """Open the store that the options name."""
     from langchain_governor.usage.stored import StoredUsage
 
@@ -80,7 +82,7 @@ def wanted_labels(where: list[str] | None) -> dict[str, list[str | None]]:
 
 
 def filters_of(
-    usage: "StoredUsage", where: list[str] | None, since: str | None, until: str | None
+    usage: StoredUsage, where: list[str] | None, since: str | None, until: str | None
 ) -> dict[str, object]:
     """Return the reader's filters. An age is fixed now, so that every query covers the same time."""
     from langchain_governor.usage.filters import parse_time
@@ -95,7 +97,7 @@ def filters_of(
     return {**labels, **times}
 
 
-def require_labels(usage: "StoredUsage", names: Iterable[str]) -> None:
+def require_labels(usage: StoredUsage, names: Iterable[str]) -> None:
     """Refuse a label that no event has. Here, unlike in code that runs before any call, it is a mistake."""
     from langchain_governor.usage.reader import ALWAYS_KNOWN
 

@@ -10,15 +10,13 @@ from contextlib import contextmanager
 from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
-from typing import Any, TextIO, TypeVar
+from typing import Any, TextIO
 from uuid import UUID
 
 from langchain_governor.cli.options import Format
 from langchain_governor.errors import ConfigurationError, import_extra
 from langchain_governor.models.money import plain
 from langchain_governor.models.tables import Rows, printable, text_table
-
-T = TypeVar("T")
 
 # What a spreadsheet takes for the start of a formula, with the full-width forms that some also do.
 _FORMULA_MARKS = tuple("=+-@＝＋－＠")
@@ -82,7 +80,7 @@ def write_table(rows: Rows, *, left: int = 1, styles: Mapping[int, str] | None =
         console.out(line, style=styles.get(number), highlight=False)
 
 
-def with_progress(items: Iterable[T], total: int) -> Iterable[T]:
+def with_progress[T](items: Iterable[T], total: int) -> Iterable[T]:
     """Show on standard error how far the items have been read."""
     console = import_extra("rich.console", "cli").Console(
         stderr=True, color_system=None if os.environ.get("NO_COLOR") else "auto"

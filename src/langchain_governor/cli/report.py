@@ -1,5 +1,7 @@
 """`report`: totals by label, a run's tree, or the HTML page."""
 
+from __future__ import annotations
+
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -25,7 +27,7 @@ if TYPE_CHECKING:
     from langchain_governor.usage.tree import RunTree
 
 
-def _write_breakdown(breakdown: "Breakdown", format: Format) -> None:
+def _write_breakdown(breakdown: Breakdown, format: Format) -> None:
     if format is Format.table:
         write_table(breakdown.table(), left=len(breakdown.labels), styles={len(breakdown) + 1: "bold"})
     else:
@@ -34,7 +36,7 @@ def _write_breakdown(breakdown: "Breakdown", format: Format) -> None:
         say("No call matches.")
 
 
-def _write_tree(tree: "RunTree", format: Format) -> None:
+def _write_tree(tree: RunTree, format: Format) -> None:
     if format is Format.table:
         write_table(tree.table(), left=2, styles={1: "bold"})
     else:

@@ -1,12 +1,9 @@
 """A bounded cache that takes no lock."""
 
 from collections.abc import Hashable
-from typing import Generic, TypeVar
-
-V = TypeVar("V")
 
 
-class RecentCache(Generic[V]):
+class RecentCache[V]:
     """Keeps recently used values, up to a total weight.
 
     Values live in two generations. When the young one has half the capacity, the old one is forgotten.

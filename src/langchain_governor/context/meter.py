@@ -92,7 +92,7 @@ _tokenizer = lru_cache(maxsize=64)(Tokenizer)
 
 
 @lru_cache(maxsize=512)
-def meter_for(family: Family, encoding: "Encoding | None", counter: Callable[[str], int] | None) -> Meter:
+def meter_for(family: Family, encoding: Encoding | None, counter: Callable[[str], int] | None) -> Meter:
     """Return the meter of a family, with its vocabulary if that is loaded, or with the user's counter."""
     framing, traits = family.weights()
     if counter is not None:

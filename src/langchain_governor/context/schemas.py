@@ -42,7 +42,7 @@ def to_json(value: object) -> str:
         return value
     try:
         return _encode(value)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return repr(value)
 
 

@@ -1,5 +1,7 @@
 """Counts a text's tokens for one family of models, and remembers the counts."""
 
+from __future__ import annotations
+
 import itertools
 import re
 from collections.abc import Callable, Iterator
@@ -55,7 +57,7 @@ class Tokenizer:
 
     def __init__(
         self,
-        encoding: "Encoding | None",
+        encoding: Encoding | None,
         weights: tuple[tuple[str, float], ...],
         counter: Callable[[str], int] | None = None,
     ) -> None:

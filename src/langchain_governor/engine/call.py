@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Sequence
 from contextlib import AsyncExitStack, ExitStack, aclosing, closing
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from langchain_core.messages import BaseMessage
 
@@ -13,10 +13,8 @@ from langchain_governor.engine.labels import here
 from langchain_governor.engine.offer import Offer, Settings
 from langchain_governor.usage.ledger import Ledger
 
-T = TypeVar("T")
 
-
-async def governed_call(
+async def governed_call[T](
     ledger: Ledger,
     model: object,
     messages: Sequence[BaseMessage],
@@ -42,7 +40,7 @@ def governed_stream(
     settings: Settings,
     open: Callable[[Settings], Any],
     config: Config | None = None,
-) -> Generator[Any, None, None]:
+) -> Generator[Any]:
     """Stream from a metered model, as `governed_call` calls it. `open` returns a generator."""
     with (
         Offer(ledger, model, messages, settings, BLOCKING, partial(here, config)) as offer,
@@ -67,7 +65,7 @@ async def agoverned_stream(
     settings: Settings,
     open: Callable[[Settings], Any],
     config: Config | None = None,
-) -> AsyncGenerator[Any, None]:
+) -> AsyncGenerator[Any]:
     """Do the same as `governed_stream`, where `open` returns an async generator."""
     async with (
         Offer(ledger, model, messages, settings, ASYNC, partial(here, config)) as offer,

@@ -1,5 +1,7 @@
 """Turns what a provider reported about a call, or an estimate of it, into events."""
 
+from __future__ import annotations
+
 import logging
 import time
 import warnings
@@ -27,7 +29,7 @@ _FREE = Charge(Decimal(0), None, Decimal(0))
 _warned: WeakKeyDictionary[Ledger, set[str]] = WeakKeyDictionary()
 
 
-def _estimate(call: "Call", reading: Reading) -> TokenUsage:
+def _estimate(call: Call, reading: Reading) -> TokenUsage:
     """Fill in what the provider did not report."""
     usage, shape = reading.usage or TokenUsage(), call.shape
     if reading.inflated or not usage.input_tokens:  # A streamed compaction reports only what it kept.
@@ -41,7 +43,7 @@ def _estimate(call: "Call", reading: Reading) -> TokenUsage:
     return usage
 
 
-def events_of(call: "Call", reading: Reading, error: BaseException | None) -> list[UsageEvent]:
+def events_of(call: Call, reading: Reading, error: BaseException | None) -> list[UsageEvent]:
     """Return an ended call's event for each of its ledgers, at that ledger's prices."""
     usage, free = reading.usage, reading.cached or reading.rejected
     # Defaults too, since `vars` and some serialisers read only what is in an event's `__dict__`.
@@ -103,7 +105,7 @@ def events_of(call: "Call", reading: Reading, error: BaseException | None) -> li
     return events
 
 
-def event_of_hold(call: "Call", hold: Hold) -> UsageEvent:
+def event_of_hold(call: Call, hold: Hold) -> UsageEvent:
     """Return an event that charges all of a hold, for a call whose usage could not be read."""
     demand = hold.demand
     output = hold.output_cap * demand.replies
@@ -127,7 +129,7 @@ def error_name(error: BaseException) -> str:
     return next(cls.__name__ for cls in type(error).__mro__ if cls.__name__[0] != "_" and cls is not Unwind)
 
 
-def warn_no_usage(call: "Call") -> None:
+def warn_no_usage(call: Call) -> None:
     """Say, once for each ledger and model, that a reply came without token counts."""
     if call.params.get("_type") == "governor-call":  # A plain function, which need not report usage.
         return

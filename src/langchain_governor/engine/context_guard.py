@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Awaitable, Callable, Sequence
 from functools import lru_cache, partial
-from typing import TypeVar, get_args
+from typing import get_args
 
 from langchain_core.messages import BaseMessage
 
@@ -26,7 +26,6 @@ from langchain_governor.engine.counting import (
 from langchain_governor.engine.trimming import trim
 from langchain_governor.errors import ConfigurationError
 
-T = TypeVar("T")
 Messages = Sequence[BaseMessage]
 # Decides, from a request's count and its limit, what to do about one that is over.
 Overrule = Callable[[RequestCount, int], OnLimit]
@@ -71,7 +70,7 @@ class Guard:
         # For conversations that the provider counts higher than we do, the lower limit to trim to.
         self._learned: RecentCache[float] = RecentCache(20_000)
 
-    async def send(
+    async def send[T](
         self,
         prompt: Prompt,
         send: Callable[[Messages], Awaitable[T]],

@@ -27,7 +27,7 @@ _CONTENT, _CALLS = attrgetter("content"), attrgetter("tool_calls")
 _MALFORMED = (TypeError, AttributeError, KeyError, RecursionError)
 INCOMPARABLE = (ValueError, TypeError, RuntimeError)  # As from an array in a tool call's arguments.
 
-_histories: RecentCache[tuple[list["Entry"], "_Head | None"]] = RecentCache(48 * 1024 * 1024)
+_histories: RecentCache[tuple[list[Entry], _Head | None]] = RecentCache(48 * 1024 * 1024)
 
 
 class Copier:
@@ -104,7 +104,7 @@ class Entry:
         "role", "size", "tokens", "type",
     )  # fmt: skip
 
-    def __init__(self, meter: Meter, message: BaseMessage, index: int, before: "Entry" = _START) -> None:
+    def __init__(self, meter: Meter, message: BaseMessage, index: int, before: Entry = _START) -> None:
         fields, copier = message.__dict__, Copier()
         self.index, self.type, self.name = index, type(message), fields["name"]
         self.content = copier.copy(fields["content"])
@@ -153,7 +153,7 @@ class _Head:
     A message with no name is not checked for one either.
     """
 
-    def __init__(self, entries: list[Entry], shorter: "_Head | None") -> None:
+    def __init__(self, entries: list[Entry], shorter: _Head | None) -> None:
         self.length = len(entries)
         added = entries[shorter.length :] if shorter else entries
         self._types: list[type] = [entry.type for entry in added]

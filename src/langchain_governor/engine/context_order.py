@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from functools import cache
 from itertools import takewhile
 from operator import is_
-from typing import Any, TypeVar
+from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import BaseMessage
@@ -15,8 +15,6 @@ from langchain_core.tracers.context import register_configure_hook
 from langchain_governor._upstream.neighbours import is_harness, model_wrappers, summarises_on_overflow
 from langchain_governor.engine.context_prompt import Prompt
 from langchain_governor.engine.counting import count_request
-
-T = TypeVar("T")
 
 # This package's middleware, and what each changes.
 _CHANGES = {
@@ -78,14 +76,13 @@ class Place:
             elif change := _CHANGES[kind]:
                 self._warn(wrapper.name, change)
 
-    async def watch(self, prompt: Prompt, send: Callable[[Any], Awaitable[T]], messages: Any) -> T:
+    async def watch[T](self, prompt: Prompt, send: Callable[[Any], Awaitable[T]], messages: Any) -> T:
         """Send, and compare the request that reaches the model with the one that left the guard."""
         variable, watcher = _watcher_variable(), _Watcher()
-        token = variable.set(watcher)
         try:
-            return await send(messages)
+            with variable.set(watcher):
+                return await send(messages)
         finally:
-            variable.reset(token)
             change = self._change(prompt, messages, *watcher.seen) if watcher.seen else None
             if change and self.suspects:
                 names, self.suspects = " or ".join(self.suspects), []
@@ -105,7 +102,7 @@ class Place:
         if self.summariser:
             return None
         left = [prompt.system, *left] if prompt.system else left
-        if len(left) != len(arrived) or not all(map(is_, left, arrived)):
+        if len(left) != len(arrived) or not all(map(is_, left, arrived, strict=True)):
             before = count_request(prompt.target, left).local
             if abs(count_request(prompt.target, arrived).local - before) > before // 100:
                 return "the prompt"

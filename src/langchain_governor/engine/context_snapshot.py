@@ -109,7 +109,7 @@ def read_messages(messages: Any) -> list[BaseMessage]:
         return list(messages.to_messages())
     try:
         return convert_to_messages(_as_list(messages))
-    except (ValueError, TypeError, KeyError, AttributeError, NotImplementedError):
+    except ValueError, TypeError, KeyError, AttributeError, NotImplementedError:
         raise ConfigurationError(
             "messages must be a string, or a list of LangChain messages, (role, text) pairs or dicts with "
             "a role and content."

@@ -81,7 +81,7 @@ def count_request(
 ) -> RequestCount:
     """Count a request. It never waits for a vocabulary, and never fails on odd content."""
     asked, known = (target, messages, system, tools, tool_choice, response_format, counter), unedited.get()
-    if known and all(map(is_, known.asked, asked)):
+    if known and all(map(is_, known.asked, asked, strict=True)):
         return known
     meter = _meter(target, counter)
     try:
@@ -142,7 +142,7 @@ def _count_messages(
         known
         and known.meter is meter
         and len(known.entries) == len(messages)
-        and all(map(is_, known.messages, messages))
+        and all(map(is_, known.messages, messages, strict=False))
     ):
         return system, messages, known.entries
     return system, messages, count_history(meter, messages)

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
+from itertools import batched
 from typing import Any
 
 from langchain_core.embeddings import Embeddings
@@ -75,7 +76,7 @@ class MeteredEmbeddings(Embeddings):
     def _batches(self, texts: Iterable[str], keywords: dict[str, Any]) -> list[list[str]]:
         """Split texts as the model would, so that a failure tells how many were paid for."""
         texts, size = list(texts), texts_per_request(self.embeddings, keywords)
-        return [texts[at : at + size] for at in range(0, len(texts), size)] if size and texts else [texts]
+        return list(map(list, batched(texts, size, strict=False))) if size and texts else [texts]
 
     def embed_documents(self, texts: list[str], **kwargs: Any) -> list[list[float]]:
         """Embed documents, as one event."""

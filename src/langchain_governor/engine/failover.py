@@ -4,7 +4,6 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import lru_cache
-from typing import Generic, TypeVar
 from uuid import UUID
 
 from langchain_core.language_models import BaseChatModel
@@ -18,9 +17,8 @@ from langchain_governor.engine.labels import agent_uuids
 from langchain_governor.engine.routing import Links, Route
 from langchain_governor.models.routing import AgentRoutingDecision
 
-T = TypeVar("T")
 Passed = tuple[tuple[str, str], ...]
-Send = Callable[[BaseChatModel], Awaitable[T]]
+type Send[T] = Callable[[BaseChatModel], Awaitable[T]]
 
 
 @lru_cache(maxsize=1024)
@@ -38,24 +36,20 @@ def _decision(
     )
 
 
-async def send_to(route: Route, reason: str, send: Send[T], io: IO, passed_over: Passed = ()) -> T:
+async def send_to[T](route: Route, reason: str, send: Send[T], io: IO, passed_over: Passed = ()) -> T:
     """Make one attempt, whose event will carry the routing decision."""
     model = await route.ready(io)
     agent, parent = agent_uuids()
-    token = scope.routing.set(
-        _decision(route.key, reason, passed_over, agent or route.uuid, parent, route.version)
-    )
-    try:
+    decision = _decision(route.key, reason, passed_over, agent or route.uuid, parent, route.version)
+    with scope.routing.set(decision):
         return await send(model)
-    finally:
-        scope.routing.reset(token)
 
 
 class _NextRoute(Exception):
     """The attempt failed in a way that another model may not."""
 
 
-class Failover(Generic[T]):
+class Failover[T]:
     """One call's walk through a route's links, depth first. No model is sent the request twice."""
 
     def __init__(self, ask: Ask, send: Send[T], io: IO) -> None:
@@ -119,9 +113,9 @@ class Failover(Generic[T]):
 
     async def _attempt(self, route: Route, links: Links, reason: str, *, probe: bool = False) -> T:
         watch = Attempt()
-        token = attempt.set(watch)
         try:
-            result = await send_to(route, reason, self._send, self._io, tuple(self._passed))
+            with attempt.set(watch):
+                result = await send_to(route, reason, self._send, self._io, tuple(self._passed))
         except Exception as error:
             outage = watch.failed and is_outage(error)
             if outage:
@@ -134,8 +128,6 @@ class Failover(Generic[T]):
             self._pass(route, links, f"{why} ({type(error).__name__})", fallbacks=outage, larger=not outage)
             self._error = error
             raise _NextRoute from None
-        finally:
-            attempt.reset(token)
         links.health.succeeded(links.cooldown, probe=probe)
         return result
 

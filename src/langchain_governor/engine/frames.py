@@ -60,7 +60,7 @@ class Frame:
         replay: Where a refusal interrupts, the replies that a resumed task need not pay for again.
     """
 
-    def __init__(self, invocation: Invocation, parent: "Frame | None", run: Run) -> None:
+    def __init__(self, invocation: Invocation, parent: Frame | None, run: Run) -> None:
         self.invocation = invocation
         self.parent = parent
         self._root = parent and parent.root
@@ -102,16 +102,16 @@ class Frame:
 
     # Properties, because a frame that referred to itself would keep its run open until a full collection.
     @property
-    def root(self) -> "Frame":
+    def root(self) -> Frame:
         """The outermost frame."""
         return self._root or self
 
     @property
-    def governor(self) -> "Frame | None":
+    def governor(self) -> Frame | None:
         """The outermost frame with an account. Its `exit_behavior` decides for all beneath it."""
         return self._governor or (self if self.accounts else None)
 
-    def tasks_around(self, task: str) -> Iterator[tuple["Frame", str]]:
+    def tasks_around(self, task: str) -> Iterator[tuple[Frame, str]]:
         """Give one of this graph's tasks, by its namespace, and then each task that it runs inside."""
         yield self, task
         if self.parent:
@@ -119,7 +119,7 @@ class Frame:
                 str(self.invocation.metadata.get("langgraph_checkpoint_ns", ""))
             )
 
-    def resumed_at(self, task: str) -> tuple["Frame", str]:
+    def resumed_at(self, task: str) -> tuple[Frame, str]:
         """Return the nearest of those tasks that has a checkpoint to be resumed from."""
         for frame, around in self.tasks_around(task):
             if frame.invocation.has_checkpointer and not frame.cut_off:

@@ -41,14 +41,14 @@ from langchain_governor.usage.ledger import Ledger
 logger = logging.getLogger("langchain_governor")
 
 # By LangChain's run id. Every handler of ours on a call finds it here, so it is one event for each ledger.
-open_calls: dict[int, "Call"] = {}
+open_calls: dict[int, Call] = {}
 # A run id, and the key that stands for it here because a caller gave that id to several calls at once.
 _alias: ContextVar[tuple[int, int]] = ContextVar("governor_alias", default=(-1, -1))
 # The key of the outermost call that was started in this context.
 _outermost: ContextVar[int] = ContextVar("governor_outermost", default=-1)
 
 
-def open_call(run_id: UUID) -> "Call | None":
+def open_call(run_id: UUID) -> Call | None:
     """Return the call that an event is about, unless it has ended."""
     key, (shared, alias) = run_id.int, _alias.get()
     return open_calls.get(alias if key == shared else key)
@@ -100,7 +100,7 @@ class Call:
         # LangChain sends no end event for some calls. It does let go of their run id.
         self._dropped = weakref.ref(run_id, partial(_dropped, self._key))
 
-    def wrapper(self) -> "Call | None":
+    def wrapper(self) -> Call | None:
         """Return the call whose model makes this one: it began in this context and has delivered nothing."""
         outer = open_calls.get(_outermost.get())
         if outer and not outer.chunks and (self.batch is None or outer.batch is not self.batch):
@@ -108,7 +108,7 @@ class Call:
         _outermost.set(self._key)
         return None
 
-    async def make_way(self, inner: "Call", io: IO) -> None:
+    async def make_way(self, inner: Call, io: IO) -> None:
         """Give up the holds, which a call that this one's model makes would otherwise wait for."""
         self._inner += (inner,)
         await self._release(io)
@@ -174,7 +174,7 @@ class Call:
         if self._task:
             self._task.add_done_callback(self._task_done)
 
-    def _task_done(self, task: "asyncio.Task[object]") -> None:
+    def _task_done(self, task: asyncio.Task[object]) -> None:
         if task.cancelled() and (events := self.abandon(asyncio.CancelledError())):
             self.place.tell(events[0])
 

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import replace
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 from uuid import UUID
 
 from langchain_core.globals import get_llm_cache
@@ -42,11 +42,10 @@ from langchain_governor.limits.verdict import Refusal
 from langchain_governor.usage.hold import Hold
 from langchain_governor.usage.ledger import Ledger
 
-T = TypeVar("T")
 Settings = dict[str, Any]
 Locate = Callable[[Params | None], Place]
 
-offers: ContextVar[tuple["Offer", ...]] = ContextVar("governor_offers", default=())
+offers: ContextVar[tuple[Offer, ...]] = ContextVar("governor_offers", default=())
 
 _MAX_RESENDS = 2
 # Every model accepts this cap. It is used when a model is known, but its maximum is not.
@@ -97,14 +96,13 @@ class Offer:
         if model is not self._model and fallbacks_of(model):
             self._resends = _MAX_RESENDS  # A request to send again would be taken for a failure.
 
-    async def send(self, send: Callable[[Settings], Awaitable[T]]) -> T:
+    async def send[T](self, send: Callable[[Settings], Awaitable[T]]) -> T:
         """Hold and send, again if the cap must change. A reply that our cap cut short is not returned."""
         outer = offers.get()
         for other in outer:
             if other.ledger is self.ledger:
                 await other._release(self._io)  # It is in the way, and holds again when it is sent.
-        token = offers.set((self, *outer))
-        try:
+        with offers.set((self, *outer)):
             while True:
                 if self._key and self._model and self.ledger.limited and not self._resending:
                     await self._reserve(self._io)
@@ -122,8 +120,6 @@ class Offer:
                 else:
                     if not (self._cap and await self.cut_short()):
                         return result
-        finally:
-            offers.reset(token)
 
     async def cut_short(self) -> bool:
         """Return whether our cap cut the reply and a larger one is worth trying. If it is not, stop."""

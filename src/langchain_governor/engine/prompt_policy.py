@@ -1,9 +1,11 @@
 """What to add to an agent's system message."""
 
+from __future__ import annotations
+
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from functools import partial, reduce
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Self
 
 from langchain_core.messages import BaseMessage, SystemMessage, get_buffer_string
 
@@ -17,7 +19,7 @@ if TYPE_CHECKING:  # Slow to import, so only a template loads it.
 
 Prompt = str | SystemMessage | None
 PromptFunction = Callable[[Request], Prompt | Awaitable[Prompt]]
-PromptSource: TypeAlias = "PromptPolicy | str | SystemMessage | BasePromptTemplate[Any] | PromptFunction"
+type PromptSource = PromptPolicy | str | SystemMessage | BasePromptTemplate[Any] | PromptFunction
 
 _MISSING = object()
 
@@ -60,7 +62,7 @@ class PromptPolicy:
         return cls(fn)
 
     @classmethod
-    def template(cls, t: "BasePromptTemplate[Any] | str") -> Self:
+    def template(cls, t: BasePromptTemplate[Any] | str) -> Self:
         """Add a template, filled from the runtime context and then from the agent's state.
 
         Args:
@@ -83,7 +85,7 @@ class PromptPolicy:
         return cls(partial(_fill_chat, t) if isinstance(t, BaseChatPromptTemplate) else partial(_fill, t))
 
     @classmethod
-    def of(cls, prompt: PromptSource) -> "PromptPolicy":
+    def of(cls, prompt: PromptSource) -> PromptPolicy:
         """Return the policy for a prompt in any form. A bare string is static."""
         if isinstance(prompt, PromptPolicy):
             return prompt
@@ -108,7 +110,7 @@ class PromptPolicy:
         )
 
 
-def _values(template: "BasePromptTemplate[Any]", request: Request) -> dict[str, Any]:
+def _values(template: BasePromptTemplate[Any], request: Request) -> dict[str, Any]:
     context = getattr(request.runtime, "context", None)
     state: Mapping[str, Any] = request.state
     values = {}
@@ -129,11 +131,11 @@ def _values(template: "BasePromptTemplate[Any]", request: Request) -> dict[str, 
     return values
 
 
-def _fill(template: "BasePromptTemplate[Any]", request: Request) -> str:
+def _fill(template: BasePromptTemplate[Any], request: Request) -> str:
     return str(template.format(**_values(template, request)))
 
 
-def _fill_chat(template: "BaseChatPromptTemplate", request: Request) -> SystemMessage:
+def _fill_chat(template: BaseChatPromptTemplate, request: Request) -> SystemMessage:
     values = _values(template, request)
     if "messages" in values:
         values["messages"] = []  # A placeholder for the conversation, which the request already has.

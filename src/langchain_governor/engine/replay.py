@@ -1,5 +1,7 @@
 """Keeps the replies that a paused task has paid for, because LangGraph resumes a task from its start."""
 
+from __future__ import annotations
+
 import hashlib
 import threading
 from collections import defaultdict, deque
@@ -38,7 +40,7 @@ def _digest(about: object, messages: Sequence[BaseMessage], params: Params) -> s
     return hashlib.blake2b(asked, digest_size=16).hexdigest()
 
 
-def _key(call: "Call", task: str) -> Callable[[], str | None]:
+def _key(call: Call, task: str) -> Callable[[], str | None]:
     """Return the means to a call's digest. It has the cap that was asked for, not one that a budget set."""
     hold, _ = next(iter(call.tabs.values()))
     about = (task, call.shape.target, hold.demand.output_cap)
@@ -60,7 +62,7 @@ class Replay:
             self._saved[record["key"]].append(record["replies"])
         self._numbers = count(records[-1]["number"] + 1 if records else 0)  # The same request may come twice.
 
-    def answer(self, call: "Call", task: str) -> Answer | None:
+    def answer(self, call: Call, task: str) -> Answer | None:
         """Offer a call that has been held the reply that it had before its task was paused."""
         if self._saved and self._step == self._invocation.step:
             due.set(None)
@@ -69,7 +71,7 @@ class Replay:
                 return None if model is None else Answer(model, earlier)
         return None
 
-    def note(self, call: "Call", task: str, result: object) -> None:
+    def note(self, call: Call, task: str, result: object) -> None:
         """Remember a reply that was paid for, unless a budget cut it short or its call could not take it."""
         cut = call.reading and call.reading.truncated and any(hold.lowered for hold, _ in call.tabs.values())
         if cut or call.batch or not isinstance(result, LLMResult) or not (replies := storable(result)):

@@ -30,7 +30,7 @@ class Links:
     """
 
     profile: ChatModelProfile
-    neighbour: Callable[[str], "Route"]
+    neighbour: Callable[[str], Route]
     cooldown: Cooldown
     health: Health
     ledger: Ledger

@@ -3,13 +3,11 @@
 import weakref
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from langchain_core.messages import BaseMessage, convert_to_messages
 
 from langchain_governor._upstream.portability import Dialect, portable_messages
-
-M = TypeVar("M", bound=BaseMessage)
 
 _SHORT = 16
 _MAX_CONVERSATIONS = 1024
@@ -31,16 +29,16 @@ class _Progress:
 _conversations: dict[tuple[int, Dialect], _Progress] = {}
 
 
-def portable_history(messages: list[M], dialect: Dialect) -> list[M]:
+def portable_history[M: BaseMessage](messages: list[M], dialect: Dialect) -> list[M]:
     """Return the history as the model can read it: the same list if nothing has to change."""
     port = portable_messages if len(messages) <= _SHORT else _continued
     try:
         return port(messages, dialect)
-    except (AttributeError, TypeError):  # Middleware may add messages as dicts or pairs.
+    except AttributeError, TypeError:  # Middleware may add messages as dicts or pairs.
         return port(cast(list[M], convert_to_messages(messages)), dialect)
 
 
-def _continued(messages: list[M], dialect: Dialect) -> list[M]:
+def _continued[M: BaseMessage](messages: list[M], dialect: Dialect) -> list[M]:
     key = (id(messages[0]), dialect)
     progress = _conversations.pop(key, None)  # Taken out, so that no other thread works on it.
     if progress is None or not _continues(progress.seen, messages):
@@ -58,7 +56,7 @@ def _continued(messages: list[M], dialect: Dialect) -> list[M]:
     return result
 
 
-def _continues(seen: list[Any], messages: list[M]) -> bool:
+def _continues[M: BaseMessage](seen: list[Any], messages: list[M]) -> bool:
     known = len(seen)
     if known > len(messages) or messages[known - 1] is not seen[-1]:
         return False

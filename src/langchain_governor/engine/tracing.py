@@ -1,5 +1,7 @@
 """OpenTelemetry spans and metrics for a recorder's events, by the GenAI semantic conventions."""
 
+from __future__ import annotations
+
 from typing import TYPE_CHECKING, Any
 
 from langchain_governor._settings import reject_unknown
@@ -50,8 +52,8 @@ class OpenTelemetrySubscriber:
     def __init__(
         self,
         *,
-        tracer_provider: "TracerProvider | None" = None,
-        meter_provider: "MeterProvider | None" = None,
+        tracer_provider: TracerProvider | None = None,
+        meter_provider: MeterProvider | None = None,
         **unknown: object,
     ) -> None:
         reject_unknown(OpenTelemetrySubscriber.__init__, unknown)
@@ -86,7 +88,7 @@ class OpenTelemetrySubscriber:
 
 
 class _Metrics:
-    def __init__(self, meter: "Meter") -> None:
+    def __init__(self, meter: Meter) -> None:
         def histogram(name: str, unit: str) -> Any:
             return meter.create_histogram(
                 f"gen_ai.client.{name}", unit, explicit_bucket_boundaries_advisory=_BUCKETS[unit]

@@ -17,7 +17,7 @@ from langchain_governor.models.target import Target
 from langchain_governor.usage.ledger import Ledger
 
 _open_fees: dict[UUID, list[Fee]] = {}
-_watchers: PerLoop["AccountingWatcher | None"] = PerLoop()
+_watchers: PerLoop[AccountingWatcher | None] = PerLoop()
 
 
 class AccountingWatcher(MeterHandler):

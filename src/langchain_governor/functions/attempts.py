@@ -1,7 +1,6 @@
 """The attempts that one `exec` may make."""
 
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
 
 from langchain_core.exceptions import ContextOverflowError, ModelError
 from langgraph.errors import GraphBubbleUp
@@ -10,8 +9,6 @@ from langchain_governor._io import IO
 from langchain_governor.errors import GovernorError
 from langchain_governor.functions.definition import check_count
 from langchain_governor.functions.frames import Frame
-
-T = TypeVar("T")
 
 _FIRST_PAUSE_SECONDS = 0.1
 _LONGEST_PAUSE_SECONDS = 5.0
@@ -50,7 +47,7 @@ class Attempts:
             return False
         return error.is_retryable if isinstance(error, ModelError) else True
 
-    async def make(self, call: Callable[[], Awaitable[T]], io: IO) -> T:
+    async def make[T](self, call: Callable[[], Awaitable[T]], io: IO) -> T:
         """Make one model call, and again after a failure that may pass."""
         while True:
             try:

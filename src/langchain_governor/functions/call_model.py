@@ -4,6 +4,7 @@ import copy
 import inspect
 import time
 import uuid
+from annotationlib import Format
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Self
@@ -146,7 +147,7 @@ class CallModel(BaseChatModel):
                 "Runtime(call=fn, model='openai:gpt-5.4-mini')."
             )
         try:
-            signature = inspect.signature(function)
+            signature = inspect.signature(function, annotation_format=Format.FORWARDREF)
             by_position = _takes_three_by_position(signature)
         except (TypeError, ValueError) as error:
             raise ConfigurationError(

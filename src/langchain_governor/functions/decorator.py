@@ -1,11 +1,13 @@
 """`@agentic_function`."""
 
+from __future__ import annotations
+
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext
 from types import MethodType
-from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Concatenate, Self, overload
 
 from langchain_governor._io import IO
 from langchain_governor._settings import reject_unknown
@@ -21,10 +23,6 @@ from langchain_governor.functions.values import describe
 if TYPE_CHECKING:
     from langchain_core.tools import BaseTool
 
-P = ParamSpec("P")
-Q = ParamSpec("Q")
-R = TypeVar("R")
-S = TypeVar("S")
 
 _SAME_RUN = nullcontext()
 
@@ -77,7 +75,7 @@ async def _acall(definition: Definition, args: tuple[Any, ...], kwargs: dict[str
         return result
 
 
-class AgenticFunction(Generic[P, R]):
+class AgenticFunction[**P, R]:
     """A function whose calls are nodes of the call tree. `agentic_function` makes one."""
 
     __name__: str
@@ -109,9 +107,9 @@ class AgenticFunction(Generic[P, R]):
     @overload
     def __get__(self, instance: None, owner: type | None = None) -> Self: ...
     @overload
-    def __get__(
-        self: "AgenticFunction[Concatenate[S, Q], R]", instance: S, owner: type | None = None
-    ) -> "AgenticFunction[Q, R]": ...
+    def __get__[S, **Q](
+        self: AgenticFunction[Concatenate[S, Q], R], instance: S, owner: type | None = None
+    ) -> AgenticFunction[Q, R]: ...
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         if instance is None or self._receiver:
             return self
@@ -157,7 +155,7 @@ class AgenticFunction(Generic[P, R]):
         call: Callable[..., R] = self
         return call(*args, **kwargs, runtime=runtime)
 
-    def as_tool(self, runtime: Runtime | None = None) -> "BaseTool":
+    def as_tool(self, runtime: Runtime | None = None) -> BaseTool:
         """Return a LangChain tool that runs the function, by default with the runtime of its caller."""
         from langchain_governor.functions.tool import FunctionTool
 
@@ -183,9 +181,9 @@ def as_agentic(function: Callable[..., Any]) -> AgenticFunction[..., Any]:
 
 
 @overload
-def agentic_function(function: Callable[P, R], /) -> AgenticFunction[P, R]: ...
+def agentic_function[**P, R](function: Callable[P, R], /) -> AgenticFunction[P, R]: ...
 @overload
-def agentic_function(
+def agentic_function[**P, R](
     *,
     expose: Expose = "io",
     render_range: Mapping[str, int | None] | None = None,

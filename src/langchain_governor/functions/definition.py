@@ -1,6 +1,7 @@
 """What is known of an agentic function before it is called."""
 
 import inspect
+from annotationlib import Format
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeGuard, get_args
@@ -83,7 +84,7 @@ class Definition:
         self.system = system
         self.max_depth = max_depth
 
-        self.signature = inspect.signature(function)
+        self.signature = inspect.signature(function, annotation_format=Format.FORWARDREF)
         parameters = list(self.signature.parameters.values())
         self._positional = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
         self._rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), "args")
@@ -121,7 +122,7 @@ class Definition:
         return named
 
     @cached_property
-    def parameters(self) -> "Parameters":
+    def parameters(self) -> Parameters:
         """Its schema and validator. Built on first use, when the types that it names exist."""
         from langchain_governor.functions.parameters import Parameters
 

@@ -1,5 +1,7 @@
 """The forms that a reply can be asked to take: free text, JSON of some shape, or one of several options."""
 
+from __future__ import annotations
+
 import json
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -41,7 +43,7 @@ def json_object(reply: str) -> dict[str, Any]:
     """Return the JSON object that a reply is, or an empty one."""
     try:
         data = json.loads(unfenced(reply))
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return {}
     return data if isinstance(data, dict) else {}
 
@@ -64,7 +66,7 @@ class Form:
         """Return what a reply means, or raise `WrongForm`."""
         return reply
 
-    async def act(self, meaning: Any, runtime: "Runtime", io: IO) -> Any:
+    async def act(self, meaning: Any, runtime: Runtime, io: IO) -> Any:
         """Return the call's result, once the exchange is over."""
         return meaning
 
@@ -142,7 +144,7 @@ def _name_of(option: Any) -> str:
 class _Menu(Form):
     error = DecisionError
 
-    def __init__(self, choices: "Choices") -> None:
+    def __init__(self, choices: Choices) -> None:
         if isinstance(choices, str | bytes) or not isinstance(choices, Iterable):
             raise ConfigurationError(f"The options must be a list or a dict, not {describe(choices)}.")
         pairs = choices.items() if isinstance(choices, Mapping) else ((option, option) for option in choices)
@@ -188,7 +190,7 @@ class _Menu(Form):
         except ConfigurationError as error:
             raise WrongForm(str(error)) from None
 
-    async def act(self, meaning: tuple[AgenticFunction[..., Any], Any], runtime: "Runtime", io: IO) -> Any:
+    async def act(self, meaning: tuple[AgenticFunction[..., Any], Any], runtime: Runtime, io: IO) -> Any:
         option, arguments = meaning
         return option if arguments is None else await run_function(option, arguments, runtime, io)
 
@@ -198,7 +200,7 @@ _typed: Callable[[Any], Form] = lru_cache(maxsize=256)(_Typed)
 _schema: Callable[[str], Form] = lru_cache(maxsize=256)(_Schema)
 
 
-def form_of(response_format: Any, choices: "Choices | None") -> Form:
+def form_of(response_format: Any, choices: Choices | None) -> Form:
     """Return the form that `exec` was asked for."""
     if choices is not None:
         if response_format is not None:

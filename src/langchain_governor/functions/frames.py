@@ -1,5 +1,7 @@
 """The calls that are running now. Each context has its own chain, so concurrent trees never meet."""
 
+from __future__ import annotations
+
 import asyncio
 import itertools
 import os
@@ -18,7 +20,7 @@ if TYPE_CHECKING:
     from langchain_governor.functions.runtime import Runtime
     from langchain_governor.models.event import UsageEvent
 
-current_frame: ContextVar["Frame | None"] = ContextVar("governor_frame", default=None)
+current_frame: ContextVar[Frame | None] = ContextVar("governor_frame", default=None)
 current_journal: ContextVar[Journal | None] = ContextVar("governor_session", default=None)
 
 _CANCELLING = (asyncio.CancelledError, KeyboardInterrupt, GeneratorExit)
@@ -80,8 +82,8 @@ class Frame:
         role: Role,
         name: str,
         input: Any,
-        runtime: "Runtime | None",
-        definition: "Definition | None" = None,
+        runtime: Runtime | None,
+        definition: Definition | None = None,
     ) -> None:
         self.parent = parent = current_frame.get()
         self.journal = journal = current_journal.get()
@@ -136,7 +138,7 @@ class Frame:
             return all(map(self.is_cancelled_by, error.exceptions))
         return isinstance(error, _CANCELLING) or any(error is known for known in self.cancellations)
 
-    def chain(self) -> Iterator["Frame"]:
+    def chain(self) -> Iterator[Frame]:
         """Yield this frame, then its callers from the nearest out."""
         frame: Frame | None = self
         while frame is not None:

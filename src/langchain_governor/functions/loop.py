@@ -183,14 +183,12 @@ class Loop:
         agent = self._agent(await self._llm.route().ready(io), system, tools)
         # The agent writes ids on what it is given, and other calls share these messages.
         state = {"messages": [message.model_copy() for message in messages]}
-        token = _turn.set(_Turn(attempts, form))
         try:
-            result = await agent.ainvoke(state) if io.is_async else agent.invoke(state)
+            with _turn.set(_Turn(attempts, form)):
+                result = await agent.ainvoke(state) if io.is_async else agent.invoke(state)
         except _Cancelled as carrier:
             cancellation = carrier.args[0]
         else:
             conversation: list[BaseMessage] = result["messages"]
             return conversation
-        finally:
-            _turn.reset(token)
         raise cancellation

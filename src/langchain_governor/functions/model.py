@@ -1,5 +1,7 @@
 """A runtime's model, and the way to it: directly, or through an agent when there are tools or middleware."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -75,7 +77,7 @@ class Model:
         self._loop = self._new_loop() if middleware or self.recorder is not self.llm.recorder else None
         self._always_loops = self._loop is not None
 
-    def _new_loop(self) -> "Loop":
+    def _new_loop(self) -> Loop:
         # Loaded only when needed: LangChain's agents import a web client and its command line.
         from langchain_governor.functions.loop import Loop
 

@@ -49,7 +49,7 @@ class Node:
     cost_usd: Decimal | None = _NOTHING
     input_tokens: int = 0
     output_tokens: int = 0
-    children: list["Node"] = field(default_factory=list, repr=False)
+    children: list[Node] = field(default_factory=list, repr=False)
     # The messages that show this node to a model, built on first use.
     rendered: Any = field(default=None, repr=False)
 

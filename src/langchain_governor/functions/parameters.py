@@ -1,5 +1,7 @@
 """A function's parameters as a JSON schema, and the check of arguments against them."""
 
+from __future__ import annotations
+
 import inspect
 from collections.abc import Mapping
 from types import SimpleNamespace
@@ -57,7 +59,7 @@ def json_schema(adapter: TypeAdapter[Any]) -> dict[str, Any]:
 class Parameters:
     """The parameters that a model or `execute` may fill: all but `self`, `runtime` and `*args`."""
 
-    def __init__(self, definition: "Definition") -> None:
+    def __init__(self, definition: Definition) -> None:
         self._name = definition.name
         docstring = docstring_parser.parse(definition.instructions)
         self.description = (docstring.description or "").strip()
@@ -84,7 +86,7 @@ class Parameters:
         except PydanticUserError as error:
             raise self._undescribable(error) from error
 
-    def _hints(self, definition: "Definition") -> dict[str, Any]:
+    def _hints(self, definition: Definition) -> dict[str, Any]:
         # Only these are resolved: the type of `runtime` is often imported for type checkers alone.
         annotations = {p.name: p.annotation for p in self._fields.values() if p.annotation is not p.empty}
         namespace = getattr(inspect.unwrap(definition.original), "__globals__", {})

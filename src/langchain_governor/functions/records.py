@@ -81,7 +81,7 @@ def end_line(node: Node, secret: bool) -> bytes:
 def _parse(line: bytes) -> dict[str, Any] | None:
     try:
         record = json.loads(line)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return None
     return record if isinstance(record, dict) else None
 
@@ -113,7 +113,7 @@ class Replay:
                 continue
             try:
                 node = self._apply(_parse(line) or _salvage(line) or {})
-            except (LookupError, TypeError, ValueError, ArithmeticError):
+            except LookupError, TypeError, ValueError, ArithmeticError:
                 if line.endswith(b"\n"):  # Otherwise it is the last line, and may still be being written.
                     _log.warning("%s has a line that is cut short or damaged; it was skipped.", self._path)
                 continue

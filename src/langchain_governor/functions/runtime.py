@@ -1,9 +1,11 @@
 """`Runtime`: the model that agentic functions call, and the person they can ask."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Self, overload
 
 from langchain_governor._io import ASYNC, BLOCKING, IO, drive
 from langchain_governor._settings import reject_unknown
@@ -27,7 +29,6 @@ MODEL_VARIABLE = "LANGCHAIN_GOVERNOR_MODEL"
 DEFAULT_ASK_SECONDS = 300.0
 DEFAULT_MAX_STEPS = 100
 
-T = TypeVar("T")
 Content = str | Sequence[str | Mapping[str, Any]]
 Choices = Iterable[Any] | Mapping[str, Any]
 Tools = Sequence["BaseTool | Callable[..., Any] | dict[str, Any]"]
@@ -50,12 +51,12 @@ class Runtime:
 
     def __init__(
         self,
-        model: "LLM | BaseChatModel | str | None" = None,
+        model: LLM | BaseChatModel | str | None = None,
         *,
         call: Callable[..., Any] | None = None,
-        recorder: "UsageRecorder | None" = None,
-        context: "ContextBudget | None" = None,
-        middleware: "Sequence[AgentMiddleware[Any, Any, Any]]" = (),
+        recorder: UsageRecorder | None = None,
+        context: ContextBudget | None = None,
+        middleware: Sequence[AgentMiddleware[Any, Any, Any]] = (),
         max_steps: int = DEFAULT_MAX_STEPS,
         **unknown: object,
     ) -> None:
@@ -79,7 +80,7 @@ class Runtime:
         return self._model.name
 
     @property
-    def recorder(self) -> "UsageRecorder":
+    def recorder(self) -> UsageRecorder:
         """The recorder that has every call's tokens and cost."""
         return self._model.recorder
 
@@ -93,7 +94,7 @@ class Runtime:
         retries: int | None = None,
     ) -> str: ...
     @overload
-    def exec(
+    def exec[T](
         self,
         content: Content,
         response_format: type[T],
@@ -147,7 +148,7 @@ class Runtime:
         retries: int | None = None,
     ) -> str: ...
     @overload
-    async def aexec(
+    async def aexec[T](
         self,
         content: Content,
         response_format: type[T],

@@ -1,5 +1,7 @@
 """A handle on one stored session."""
 
+from __future__ import annotations
+
 import time
 from typing import TYPE_CHECKING
 
@@ -24,7 +26,7 @@ class Session:
         agent_id: What `create_session` was given.
     """
 
-    def __init__(self, store: "SessionStore", id: str) -> None:
+    def __init__(self, store: SessionStore, id: str) -> None:
         if not hasattr(store, "locate"):
             raise ConfigurationError(
                 f"A session's store must be a SessionStore, not {describe(store)}. "

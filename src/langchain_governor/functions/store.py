@@ -44,7 +44,7 @@ class SessionStore:
     def __repr__(self) -> str:
         return f"SessionStore(root_path={str(self.root_path)!r})"
 
-    def __reduce__(self) -> tuple[type["SessionStore"], tuple[Path]]:
+    def __reduce__(self) -> tuple[type[SessionStore], tuple[Path]]:
         return type(self), (self.root_path,)
 
     def create_session(self, id: str, agent_id: str = "main", **unknown: object) -> Session:

@@ -50,7 +50,7 @@ class Budget(Limit):
             return None
         try:
             time_zone(name)
-        except (KeyError, ValueError, OSError):
+        except KeyError, ValueError, OSError:
             raise ValueError(
                 f"{name!r} is not a known time zone. Use an IANA name such as 'Europe/Berlin'; "
                 "on a system without zone data, install tzdata"

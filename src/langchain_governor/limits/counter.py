@@ -50,7 +50,7 @@ class Counter:
     log: list[tuple[float, int]] = field(default_factory=list)
     turn: Turn | None = None
 
-    def copy(self) -> "Counter":
+    def copy(self) -> Counter:
         """Return a counter that is equal, and shares nothing."""
         counter = Counter(*_fields(self))
         counter.log = list(self.log)

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable
 from datetime import UTC, datetime
-from typing import TypeVar
 
 from langchain_governor.limits.admission import Blocked, Standing
 from langchain_governor.limits.amounts import from_count, show
@@ -12,12 +11,10 @@ from langchain_governor.limits.demand import Demand
 from langchain_governor.limits.rule import Claim, Rule
 from langchain_governor.limits.verdict import LimitStatus, Reason, Refusal
 
-S = TypeVar("S", bound=LimitStatus)
-
 _SOON = 1.0
 
 
-def status_of(claim: Claim, counter: Counter, cls: type[S]) -> S:
+def status_of[S: LimitStatus](claim: Claim, counter: Counter, cls: type[S]) -> S:
     """Describe a counter that is up to date."""
     rule, unit = claim.rule, claim.rule.unit
     limit = claim.amount + counter.granted

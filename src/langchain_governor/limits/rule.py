@@ -61,7 +61,7 @@ class Rule:
             bounds = self._bounds = window_bounds(self.window, time_zone(self.zone), now)
         return bounds
 
-    def claim(self, labels: Mapping[str, str], amount: int) -> "Claim":
+    def claim(self, labels: Mapping[str, str], amount: int) -> Claim:
         """Return an empty claim on the bucket that some labels fall in."""
         per = self.per
         run = labels.get("run")
@@ -69,7 +69,7 @@ class Rule:
             run = None
         return Claim(self, (self.identity, *map(labels.get, per)), amount, run)
 
-    def claim_on(self, values: Sequence[str | None], last_amount: int) -> "Claim":
+    def claim_on(self, values: Sequence[str | None], last_amount: int) -> Claim:
         """Return an empty claim on a stored bucket, whose last call had some amount for its limit."""
         amount = self.amount if isinstance(self.amount, int) else last_amount
         return Claim(self, (self.identity, *values), amount, None)

@@ -1,6 +1,7 @@
 """Picks the model for each call."""
 
 import inspect
+from annotationlib import Format
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Any
@@ -90,7 +91,7 @@ class ModelRoutingMiddleware(ModelHook):
 
 def _check_selector(selector: Selector) -> None:
     try:
-        inspect.signature(selector).bind(None, None)
+        inspect.signature(selector, annotation_format=Format.FORWARDREF).bind(None, None)
     except TypeError:
         raise ConfigurationError(
             "selector must be a function of two arguments, such as lambda request, models: 'fast'."

@@ -1,5 +1,7 @@
 """Prices and context windows from genai-prices, which is loaded on first use and never updated by us."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -60,7 +62,7 @@ def loaded() -> bool:
     return _loaded
 
 
-def _providers() -> list["Provider"]:
+def _providers() -> list[Provider]:
     global _loaded
     from genai_prices.data_snapshot import get_snapshot
 
@@ -69,7 +71,7 @@ def _providers() -> list["Provider"]:
     return providers
 
 
-def _find(provider: str, name: str) -> tuple["Provider", "ModelInfo"] | None:
+def _find(provider: str, name: str) -> tuple[Provider, ModelInfo] | None:
     providers, wanted = _providers(), _CATALOG_IDS.get(provider, provider)
     for seller in providers:
         if seller.id == wanted:
@@ -114,7 +116,7 @@ def listing(now: float) -> Iterator[Listing]:
                 )
 
 
-def _tariff(prices: "ModelPrice") -> Tariff | None:
+def _tariff(prices: ModelPrice) -> Tariff | None:
     given = [price for price in vars(prices).values() if price is not None]
     if given and prices.input_mtok is None and prices.requests_kcount is None:
         return None  # Sold by the hour or the page. An entry with no prices at all is a free model.
@@ -124,7 +126,7 @@ def _tariff(prices: "ModelPrice") -> Tariff | None:
     )
 
 
-def _rates(prices: "ModelPrice", input_tokens: int) -> Rates:
+def _rates(prices: ModelPrice, input_tokens: int) -> Rates:
     def rate(key: str, default: int = 0, per: int = MILLION) -> int:
         price = getattr(prices, key)
         if price is None:

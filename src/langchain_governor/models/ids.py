@@ -4,12 +4,9 @@ import difflib
 import re
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import TypeVar
 
 from langchain_governor.errors import ConfigurationError, suggest
 from langchain_governor.models.target import Target
-
-T = TypeVar("T")
 
 COMPATIBLE = "openai-compatible"
 CODEX = "openai-codex"
@@ -125,7 +122,7 @@ def unknown_provider(text: str) -> ConfigurationError:
     )
 
 
-def with_other_readings(by_id: Mapping[str, T]) -> dict[str, T]:
+def with_other_readings[T](by_id: Mapping[str, T]) -> dict[str, T]:
     """Add the other readings of each id that begins with no known provider.
 
     Its first part is either a provider that only a chat model class knows, or part of a local model's name.

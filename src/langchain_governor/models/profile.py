@@ -159,7 +159,7 @@ class ChatModelProfile(Settings):
         return names
 
     @model_validator(mode="after")
-    def _check_together(self) -> "ChatModelProfile":
+    def _check_together(self) -> ChatModelProfile:
         # These two go into the request as they are, over what the fields say.
         for body in map(self.model_kwargs.get, ("extra_body", "model_kwargs")):
             for key in body if isinstance(body, dict) else ():

@@ -53,7 +53,7 @@ class UsageSummary:
             return write(self.cost_usd)
         return f">{write(self.cost_usd)}" if self.unpriced_calls < self.calls else "unknown"
 
-    def __add__(self, other: "UsageSummary") -> "UsageSummary":
+    def __add__(self, other: UsageSummary) -> UsageSummary:
         if not isinstance(other, UsageSummary):
             return NotImplemented
         return total((self, other))
@@ -117,7 +117,7 @@ class Totals:
             if event.count_source == "estimate":
                 self.estimated_calls += 1
 
-    def merge(self, other: "UsageSummary | Totals", sign: int = 1) -> None:
+    def merge(self, other: UsageSummary | Totals, sign: int = 1) -> None:
         """Add a whole summary, or with a `sign` of -1 take it away."""
         with self._lock:
             self.calls += sign * other.calls

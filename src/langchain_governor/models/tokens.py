@@ -39,9 +39,9 @@ class TokenUsage:
     output_image_tokens: int = 0
     tier: str | None = None
     reported_usd: Decimal | None = None
-    side_calls: tuple[tuple[str | None, "TokenUsage"], ...] = ()
+    side_calls: tuple[tuple[str | None, TokenUsage], ...] = ()
 
-    def add(self, other: "TokenUsage", times: int = 1) -> None:
+    def add(self, other: TokenUsage, times: int = 1) -> None:
         """Add a side call's tokens to these totals, or take them out with `times=-1`."""
         self.input_tokens += times * other.input_tokens
         self.output_tokens += times * other.output_tokens

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import aclosing
-from typing import Any, Literal, TypeVar, cast, overload
+from typing import Any, Literal, cast, overload
 
 from langchain_core.language_models import LanguageModelInput
 from langchain_core.messages import AIMessage, AIMessageChunk
@@ -14,8 +14,6 @@ from langchain_governor.engine.context_snapshot import read_messages
 from langchain_governor.errors import ConfigurationError
 from langchain_governor.registry.dispatch import Dispatch
 from langchain_governor.registry.structured import Method, Structured, StructuredOrError, StructuredResult
-
-T = TypeVar("T")
 
 # Providers reject these in a request that offers no tool.
 _NEED_TOOLS = ("tool_choice", "parallel_tool_calls", "strict")
@@ -80,7 +78,7 @@ class ModelCalls(Runnable[LanguageModelInput, AIMessage]):
         return _configured(self.bind(**kwargs), config)
 
     @overload
-    def structured(
+    def structured[T](
         self,
         schema: type[T],
         *,
@@ -90,7 +88,7 @@ class ModelCalls(Runnable[LanguageModelInput, AIMessage]):
         strict: bool | None = ...,
     ) -> Runnable[LanguageModelInput, StructuredResult[T]]: ...
     @overload
-    def structured(
+    def structured[T](
         self,
         schema: type[T],
         *,
@@ -155,6 +153,6 @@ class ModelCalls(Runnable[LanguageModelInput, AIMessage]):
         return _configured(step(self._dispatch, schema, method, strict, retries, include_raw), config)
 
 
-def _configured(step: Runnable[Any, T], config: RunnableConfig | None) -> Runnable[Any, T]:
+def _configured[T](step: Runnable[Any, T], config: RunnableConfig | None) -> Runnable[Any, T]:
     """Keep the labels of `llm.with_config(...)`, which hands its config only to a method that asks for it."""
     return step.with_config(config) if config else step

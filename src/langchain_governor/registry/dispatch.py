@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator, Generator, Iterator, Sequence
 from contextlib import aclosing, closing
-from typing import Any, TypeVar
+from typing import Any
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
@@ -20,9 +20,8 @@ from langchain_governor.engine.routing_history import portable_history
 from langchain_governor.engine.scope import one_run
 from langchain_governor.usage.ledger import Ledger
 
-T = TypeVar("T")
-Chunks = Generator[AIMessageChunk, None, None]
-AsyncChunks = AsyncGenerator[AIMessageChunk, None]
+Chunks = Generator[AIMessageChunk]
+AsyncChunks = AsyncGenerator[AIMessageChunk]
 
 
 class Dispatch:
@@ -33,7 +32,7 @@ class Dispatch:
         self._ledger = ledger
         self._config = config
 
-    async def serve(
+    async def serve[T](
         self,
         messages: list[BaseMessage],
         tools: Sequence[Any],
@@ -62,7 +61,7 @@ class Dispatch:
         settings = unquoted(model, settings)
         return await governed_call(self._ledger, model, messages, settings, send, io, self._config)
 
-    async def run(self, runnable: Runnable[Any, T], given: Any, io: IO, /, **settings: Any) -> T:
+    async def run[T](self, runnable: Runnable[Any, T], given: Any, io: IO, /, **settings: Any) -> T:
         """Invoke a runnable under the caller's config."""
         if io.is_async:
             return await runnable.ainvoke(given, self._next_config(), **settings)

@@ -44,7 +44,7 @@ class Generation:
         plan: ModelPlan,
         recorder: UsageRecorder,
         credentials: Credentials,
-        before: "Generation | None" = None,
+        before: Generation | None = None,
     ) -> None:
         self.plan = plan
         self.recorder = recorder
@@ -60,7 +60,7 @@ class Generation:
             self.names |= dict.fromkeys((runtime.id, runtime.uuid, str(runtime.uuid)), key)
         self.names |= {key: key for key in plan.profiles}
 
-    def find(self, name: str | UUID, labels: Labels = ()) -> "RegistryLLM":
+    def find(self, name: str | UUID, labels: Labels = ()) -> RegistryLLM:
         """Return the runtime for one of the names, or for a purpose."""
         if key := self.names.get(name):
             return self.runtime(key, labels)
@@ -79,13 +79,11 @@ class Generation:
             raise UnknownKeyError(f"{purpose!r} is not one of the purposes. {suggest(purpose, purposes)}")
         return purposes[purpose]
 
-    def for_purpose(self, purpose: str, labels: Labels) -> "RegistryLLM":
+    def for_purpose(self, purpose: str, labels: Labels) -> RegistryLLM:
         """Return the runtime for a purpose, whose calls carry it as a label."""
         return self.runtime(self.key_for(purpose), (*labels, ("purpose", purpose)))
 
-    def runtime(
-        self, key: str, labels: Labels, from_call: Labels = (), standby: bool = False
-    ) -> "RegistryLLM":
+    def runtime(self, key: str, labels: Labels, from_call: Labels = (), standby: bool = False) -> RegistryLLM:
         """Return a key's runtime.
 
         Args:

@@ -1,10 +1,12 @@
 """A registry's model and the five middleware, as the keywords that each agent harness takes."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from functools import partial
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Literal, cast
 from uuid import UUID, uuid4
 
 from langchain_core.tools import BaseTool
@@ -36,8 +38,6 @@ if TYPE_CHECKING:
 
     from langchain_governor.registry.registry import LLMRegistry
 
-T = TypeVar("T")
-
 
 class AgentInjection:
     """One agent's binding to a registry's model, with its policies. `LLMRegistry.augment` builds it.
@@ -67,10 +67,10 @@ class AgentInjection:
 
     def __init__(
         self,
-        registry: "LLMRegistry",
+        registry: LLMRegistry,
         key: str | UUID,
         *,
-        prompt: "PromptSource | None" = None,
+        prompt: PromptSource | None = None,
         tools: ToolPolicy | Sequence[ToolOrName] | None = None,
         context: ContextBudget | None = None,
         selector: Any = None,
@@ -145,7 +145,7 @@ class AgentInjection:
         kwargs = self._export(rules)
         return kwargs | {"subagents": specs} if specs else kwargs
 
-    def to_subagent(self, name: str, description: str | None = None, **unknown: object) -> "SubAgent":
+    def to_subagent(self, name: str, description: str | None = None, **unknown: object) -> SubAgent:
         """Return a subagent for Deep Agents. With no tools of its own, it inherits its parent's.
 
         Args:
@@ -200,7 +200,7 @@ class AgentInjection:
         """Give a subagent what it lacks of the middleware that a parent cannot apply from above."""
         recorder, middleware = self._registry.recorder, checked_middleware(spec.get("middleware") or ())
 
-        def own(kind: type[T]) -> list[T]:
+        def own[T](kind: type[T]) -> list[T]:
             return [one for one in middleware if isinstance(one, kind)]
 
         fork = is_fork(spec)

@@ -4,14 +4,11 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from contextlib import suppress
-from typing import Generic, TypeVar
-
-V = TypeVar("V")
 
 MAX_ENTRIES = 4_096
 
 
-class Recent(Generic[V]):
+class Recent[V]:
     """Keeps the most recently used values. Unlike `lru_cache`, threads that miss together get one value."""
 
     def __init__(self) -> None:

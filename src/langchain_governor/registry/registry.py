@@ -1,5 +1,7 @@
 """The registry: every model of an application, with its purposes, overrides and fallbacks, on one ledger."""
 
+from __future__ import annotations
+
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -204,12 +206,12 @@ class LLMRegistry(RouteTable, Mapping[str, RegistryLLM], Resident):
 
     def model_router(
         self,
-        selector: "Selector | None" = None,
+        selector: Selector | None = None,
         *,
         default: str | None = None,
         name: str | None = None,
         **unknown: Any,
-    ) -> "ModelRoutingMiddleware":
+    ) -> ModelRoutingMiddleware:
         """Return a router on this registry. With no selector, it follows each call's labels."""
         from langchain_governor.middleware.model_routing import (
             ModelRoutingMiddleware,  # Loads langchain.agents.
@@ -217,7 +219,7 @@ class LLMRegistry(RouteTable, Mapping[str, RegistryLLM], Resident):
 
         return ModelRoutingMiddleware(self, selector, default=default, name=name, **unknown)
 
-    def augment(self, key: str | UUID, **keywords: Any) -> "AgentInjection":
+    def augment(self, key: str | UUID, **keywords: Any) -> AgentInjection:
         """Bind a runtime to a prompt, tools and limits, for `create_agent` or a deep agent.
 
         The keywords are those of `AgentInjection`.

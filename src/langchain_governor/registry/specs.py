@@ -14,7 +14,7 @@ Middleware = AgentMiddleware[Any, Any, Any]
 class Spec(dict[str, Any]):
     """A subagent's spec, to which `|` adds keys. It refuses to drop the binding's policies."""
 
-    def __or__(self, added: Any) -> "Spec":  # type: ignore[override]
+    def __or__(self, added: Any) -> Spec:  # type: ignore[override]
         merged = Spec({**self, **dict(added)})
         own = [one for one in self.get("middleware", ()) if isinstance(one, AccountingMiddleware)]
         if own and not any(one in own for one in checked_middleware(merged["middleware"])):
@@ -24,7 +24,7 @@ class Spec(dict[str, Any]):
             )
         return merged
 
-    def __ior__(self, added: Any) -> "Spec":  # type: ignore[override]
+    def __ior__(self, added: Any) -> Spec:  # type: ignore[override]
         self.update(self | added)
         return self
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import is_dataclass
-from typing import Any, Generic, Literal, NamedTuple, TypedDict, TypeVar, cast, get_args
+from typing import Any, Literal, NamedTuple, TypedDict, cast, get_args
 
 from langchain_core.exceptions import ModelRefusalError, OutputParserException
 from langchain_core.language_models import BaseChatModel, LanguageModelInput
@@ -20,13 +20,12 @@ from langchain_governor.models.summary import Totals, UsageSummary
 from langchain_governor.registry.dispatch import Dispatch, addressed
 from langchain_governor.registry.recent import Recent
 
-T = TypeVar("T")
 Method = Literal["function_calling", "json_schema", "json_mode"]
 
 _CUT_SHORT = "the reply was cut short by the output cap"
 
 
-class StructuredResult(TypedDict, Generic[T]):
+class StructuredResult[T](TypedDict):
     """What `structured(Schema, include_raw=True)` returns.
 
     Attributes:
@@ -64,7 +63,7 @@ class _Outcome(NamedTuple):
     error: BaseException | None
 
 
-class Structured(Runnable[LanguageModelInput, T]):
+class Structured[T](Runnable[LanguageModelInput, T]):
     """The runnable that `LLM.structured` returns."""
 
     def __init__(

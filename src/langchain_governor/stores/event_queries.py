@@ -1,5 +1,7 @@
 """Questions to the events table, in SQL that SQLite and PostgreSQL both take."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
@@ -66,7 +68,7 @@ def _load_value(grouping: Grouping, value: Any) -> Any:
 class EventQueries:
     """An `EventSource` over a database. Every value and label name travels as a parameter."""
 
-    def __init__(self, database: "Database") -> None:
+    def __init__(self, database: Database) -> None:
         self._database = database
         self._sqlite = database.dialect == "sqlite"
 
@@ -128,7 +130,7 @@ class EventQueries:
         """Return a summary for each combination of values, from one statement."""
         params: list[Any] = []
         rows = self._database.rows(f"SELECT {self._grouped(selection, by, params)}", params)
-        return {tuple(map(_load_value, by, row)): _summary(row[len(by) :]) for row in rows}
+        return {tuple(map(_load_value, by, row, strict=False)): _summary(row[len(by) :]) for row in rows}
 
     def summarize_together(self, questions: Sequence[tuple[Selection, Sequence[Grouping]]]) -> list[Groups]:
         """Answer several `summarize` questions from one statement, so that all see the same events."""
@@ -140,7 +142,9 @@ class EventQueries:
         )
         answers: list[Groups] = [{} for _ in questions]
         for number, *row in self._database.rows(sql, params):
-            answers[number][tuple(map(_load_value, questions[number][1], row))] = _summary(row[width:])
+            answers[number][tuple(map(_load_value, questions[number][1], row, strict=False))] = _summary(
+                row[width:]
+            )
         return answers
 
     def has_label(self, name: str) -> bool:

@@ -4,7 +4,6 @@ import logging
 import math
 import os
 from collections.abc import Callable, Collection, Iterator, Sequence, Set
-from typing import TypeVar
 
 from langchain_governor.errors import StoreError
 from langchain_governor.limits.admission import Admitted, Blocked, Request, admit
@@ -27,8 +26,6 @@ from langchain_governor.stores.rows import (
     to_json,
 )
 from langchain_governor.stores.status import stored_statuses
-
-T = TypeVar("T")
 
 logger = logging.getLogger("langchain_governor")
 
@@ -286,5 +283,5 @@ def _end_hold(
     return writes
 
 
-def _batches(values: list[T]) -> list[list[T]]:
+def _batches[T](values: list[T]) -> list[list[T]]:
     return [values[start : start + _BATCH] for start in range(0, len(values), _BATCH)]

@@ -50,7 +50,7 @@ class _Playback:
         self.calls = 0
         self.requests: deque[ScriptedRequest] = deque(maxlen=_KEPT_REQUESTS)
 
-    def __deepcopy__(self, memo: object) -> "_Playback":
+    def __deepcopy__(self, memo: object) -> _Playback:
         return self
 
 

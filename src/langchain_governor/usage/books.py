@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Callable
-from typing import TypeVar
 
 from langchain_governor._io import IO
 from langchain_governor.limits.admission import Blocked, Request
@@ -14,8 +13,6 @@ from langchain_governor.stores.store import Store
 from langchain_governor.usage.hold import Hold
 from langchain_governor.usage.subscribers import Subscribers, logger
 from langchain_governor.usage.waiting import Lines
-
-T = TypeVar("T")
 
 
 class Books:
@@ -58,7 +55,7 @@ class Books:
         self.open.add(hold)
         return hold
 
-    async def call(self, io: IO, step: Callable[[], T]) -> T:
+    async def call[T](self, io: IO, step: Callable[[], T]) -> T:
         """Run a step of the store, after what is pending."""
         self.flush()
         return step()

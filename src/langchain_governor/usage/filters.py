@@ -44,7 +44,7 @@ def parse_time(name: str, value: object) -> datetime:
             return datetime.combine(when, time(), UTC)
         if isinstance(when, timedelta) and when >= timedelta(0):
             return now - when
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         pass
     raise ConfigurationError(
         f"{name}={value!r} is not a time. Give an age (30m, 12h, 7d, 2w), today, yesterday, "

@@ -16,7 +16,7 @@ from langchain_governor.limits.verdict import Refusal
 from langchain_governor.models.event import UsageEvent
 
 # The holds of the tools and `spend` blocks that the running code may be inside. Closed ones don't count.
-_enclosing: ContextVar[tuple["Hold", ...]] = ContextVar("governor_enclosing", default=())
+_enclosing: ContextVar[tuple[Hold, ...]] = ContextVar("governor_enclosing", default=())
 
 
 class Hold:

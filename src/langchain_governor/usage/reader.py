@@ -1,8 +1,10 @@
 """The read side of the ledger."""
 
+from __future__ import annotations
+
 import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from langchain_governor.errors import UnknownKeyError, meant_for, suggest
 from langchain_governor.limits.label_values import label_text
@@ -17,7 +19,6 @@ from langchain_governor.usage.tree import RunTree, grow
 if TYPE_CHECKING:
     from langchain_governor.limits.verdict import LimitStatus
 
-T = TypeVar("T")
 
 ALWAYS_KNOWN = frozenset((*STANDARD_LABELS, *FIELD_LABELS, *PERIODS))
 
@@ -26,7 +27,7 @@ class IncompleteUsageWarning(UserWarning):
     """A query reached past the events that the memory store has kept."""
 
 
-async def _off_loop(read: Callable[[], T]) -> T:
+async def _off_loop[T](read: Callable[[], T]) -> T:
     import asyncio  # A caller has loaded it already, and the command line starts faster without it.
 
     return await asyncio.to_thread(read)
@@ -47,7 +48,7 @@ class UsageReader:
         """Return the store's events, with nothing left pending."""
         raise NotImplementedError
 
-    def _statuses(self) -> Sequence["LimitStatus"]:
+    def _statuses(self) -> Sequence[LimitStatus]:
         """Return every live bucket of every limit, fullest first."""
         raise NotImplementedError
 

@@ -1,5 +1,7 @@
 """The object that users hold: one ledger, its limits and its reports."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping
 from datetime import timedelta
@@ -42,7 +44,7 @@ class UsageRecorder(UsageReader, Resident):
         *,
         limits: Iterable[Budget | RateLimit] = (),
         labels: Labels = (),
-        prices: "Mapping[str, Price | Mapping[str, Any]] | None" = None,
+        prices: Mapping[str, Price | Mapping[str, Any]] | None = None,
         lease: float | timedelta = 30,
         **unknown: object,
     ) -> None:
@@ -73,7 +75,7 @@ class UsageRecorder(UsageReader, Resident):
         """
         return self.ledger.subscribers.add(function)
 
-    def spend(self, name: str, *, usd: Decimal | float, **labels: object) -> "Spend":
+    def spend(self, name: str, *, usd: Decimal | float, **labels: object) -> Spend:
         """Hold and charge a cost that is not a model call, in a `with` or `async with` block.
 
         It is charged unless the block raises an `Exception`. Set `.usd` inside to charge the real amount.

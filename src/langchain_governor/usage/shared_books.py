@@ -9,7 +9,6 @@ import weakref
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
-from typing import TypeVar
 
 from langchain_governor._io import IO
 from langchain_governor.errors import StoreError
@@ -23,15 +22,13 @@ from langchain_governor.usage.hold import Hold
 from langchain_governor.usage.keeper import Keeper
 from langchain_governor.usage.subscribers import Subscribers, logger
 
-T = TypeVar("T")
-
 _THREADS = 8
 _RETRY_SECONDS = 0.5
 _EXIT_SECONDS = 5.0
 # Beyond this many pending writes, refusals go unrecorded. Charges are never dropped.
 _MOST_PENDING_REFUSALS = 10_000
 
-_all: weakref.WeakSet["SharedBooks"] = weakref.WeakSet()
+_all: weakref.WeakSet[SharedBooks] = weakref.WeakSet()
 
 
 class SharedBooks(Books):
@@ -61,7 +58,7 @@ class SharedBooks(Books):
         self._keeper.start()
         return hold
 
-    async def call(self, io: IO, step: Callable[[], T], abandoned: Callable[[T], None] | None = None) -> T:
+    async def call[T](self, io: IO, step: Callable[[], T], abandoned: Callable[[T], None] | None = None) -> T:
         """Run a step of the store. If the caller is cancelled meanwhile, `abandoned` gets its result."""
         if not io.is_async:
             return step()

@@ -1,5 +1,7 @@
 """A store that already exists, opened to look at."""
 
+from __future__ import annotations
+
 from contextlib import closing
 from typing import TYPE_CHECKING, Self
 
@@ -31,12 +33,12 @@ class StoredUsage(UsageReader):
     def _source(self) -> EventSource:
         return self._queries
 
-    def _statuses(self) -> list["LimitStatus"]:
+    def _statuses(self) -> list[LimitStatus]:
         from langchain_governor.stores.status import stored_statuses
 
         return stored_statuses(self._database)
 
-    def limits(self) -> list["LimitStatus"]:
+    def limits(self) -> list[LimitStatus]:
         """Return where each bucket of each limit stands, fullest first."""
         return self._statuses()
 

@@ -30,9 +30,9 @@ class RunTree:
     own: UsageSummary
     total: UsageSummary
     models: tuple[str, ...]
-    children: tuple["RunTree", ...]
+    children: tuple[RunTree, ...]
 
-    def walk(self, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], "RunTree"]]:
+    def walk(self, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], RunTree]]:
         """Yield this node and every one beneath it, parents first, each with its path."""
         yield path, self
         for child in self.children:

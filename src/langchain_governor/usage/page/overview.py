@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from langchain_governor.models.summary import UsageSummary, total
 from langchain_governor.stores.event_log import EventLog
@@ -14,8 +14,6 @@ from langchain_governor.stores.event_queries import EventQueries
 from langchain_governor.stores.event_source import EventSource, Grouping, Groups, Path, Selection
 from langchain_governor.usage.breakdown import Breakdown
 from langchain_governor.usage.tree import Leaf, RunTree, grow
-
-K = TypeVar("K")
 
 ROWS = 8
 RUNS = 10
@@ -73,7 +71,7 @@ def _step(span: timedelta) -> timedelta:
     return next((step for step in _STEPS if span < step * _MOST_BARS), days)
 
 
-def _fold(parts: Iterable[tuple[K, UsageSummary]]) -> dict[K, UsageSummary]:
+def _fold[K](parts: Iterable[tuple[K, UsageSummary]]) -> dict[K, UsageSummary]:
     groups: defaultdict[K, list[UsageSummary]] = defaultdict(list)
     for key, summary in parts:
         groups[key].append(summary)
