@@ -83,7 +83,7 @@ def main() -> None:
     write("lowest", lowest)
     write("highest", highest)
     write("recommended", recommended)
-    write("server", resolve(oldest, also=["langgraph-cli[inmem]"]))
+    write("server", resolve(oldest, also=["langgraph-cli[inmem]", "langgraph-api[inmem]"]))
 
     sets = (lowest, recommended, highest)
     names = dict.fromkeys([*recommended, *(found.name for found in ours)])

@@ -13,10 +13,11 @@ from langchain_governor._upstream.binding import ModelBinding, with_binding
 from langchain_governor._upstream.dispatch import attach_handlers
 from langchain_governor._upstream.first_use import describe_once
 from langchain_governor._upstream.graph import current_config
+from langchain_governor.engine.followed import followed, followed_id
 from langchain_governor.engine.frames import Frame
 from langchain_governor.engine.handler import MeterHandler
 from langchain_governor.engine.labels import Place, ledger_of
-from langchain_governor.engine.run import followed, followed_id, join_chain
+from langchain_governor.engine.run import join_chain
 from langchain_governor.usage.ledger import Ledger
 from langchain_governor.usage.recorder import UsageRecorder
 

@@ -27,7 +27,7 @@ def server(tmp_path):
     python = os.environ.get("GOVERNOR_TEST_SERVER_PYTHON")
     if not python:
         pytest.skip(
-            "set GOVERNOR_TEST_SERVER_PYTHON to a Python that has langgraph-cli[inmem] and this package"
+            "set GOVERNOR_TEST_SERVER_PYTHON to a Python that has langgraph-{cli,api}[inmem] and this package"
         )
     app = Path(__file__).with_name("served.py")
     settings = {"dependencies": ["."], "graphs": {"support": f"{app}:agent"}, "auth": {"path": f"{app}:auth"}}

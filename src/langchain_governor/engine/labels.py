@@ -9,8 +9,9 @@ from uuid import UUID
 
 from langchain_governor._upstream.binding import ModelBinding, binding_in
 from langchain_governor._upstream.graph import Config, current_config, enclosing_run_id
+from langchain_governor.engine.followed import followed_id
 from langchain_governor.engine.frames import Frame, frame_of
-from langchain_governor.engine.run import Run, chain_run, followed_id
+from langchain_governor.engine.run import Run, chain_run
 from langchain_governor.engine.scope import Listener, routing, scope
 from langchain_governor.errors import ConfigurationError
 from langchain_governor.limits.label_values import label_text

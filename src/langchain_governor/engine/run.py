@@ -8,9 +8,7 @@ from collections import OrderedDict
 from collections.abc import Hashable, Mapping
 from typing import TYPE_CHECKING
 from uuid import UUID
-from weakref import WeakKeyDictionary, WeakSet
-
-from langchain_governor._upstream.graph import current_config, enclosing_run_id
+from weakref import WeakKeyDictionary
 
 if TYPE_CHECKING:
     from langchain_governor.usage.ledger import Ledger
@@ -56,15 +54,7 @@ class Run:
 _chains: WeakKeyDictionary[UUID, Run] = WeakKeyDictionary()
 # The unfinished run of each stored thread. One that falls out of here only keeps its counters.
 _parked: OrderedDict[Hashable, Run] = OrderedDict()
-# The runnables that have our callback and are running. A task that one started keeps its config for longer.
-followed: WeakSet[UUID] = WeakSet()
 _lock = threading.Lock()
-
-
-def followed_id() -> UUID | None:
-    """Return the id of the runnable whose code is running, if it has our callback and is not over."""
-    run_id = enclosing_run_id(current_config())
-    return run_id if run_id is not None and run_id in followed else None
 
 
 def chain_run(chain_id: UUID | None) -> Run:

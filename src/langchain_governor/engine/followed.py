@@ -1,0 +1,15 @@
+"""The runnables that have our callback and are running. A call's own `callbacks` would hide them."""
+
+from uuid import UUID
+from weakref import WeakSet
+
+from langchain_governor._upstream.graph import current_config, enclosing_run_id
+
+# A task that one of them started keeps its config for longer, so the config alone does not tell.
+followed: WeakSet[UUID] = WeakSet()
+
+
+def followed_id() -> UUID | None:
+    """Return the id of the runnable whose code is running, if it has our callback and is not over."""
+    run_id = enclosing_run_id(current_config())
+    return run_id if run_id is not None and run_id in followed else None
