@@ -13,12 +13,13 @@ STEPS = [
     "from langchain_governor import AccountingMiddleware, ContextGuardMiddleware, DynamicPromptMiddleware, "
     "ModelRoutingMiddleware, ToolPolicyMiddleware, UsageCallbackHandler",
 ]
+# This thread's time: NumPy, which LangChain imports if it is there, starts threads that spin for a while.
 TIMER = """
 import sys, time
 for step in sys.argv[1:]:
-    start = time.process_time()
+    start = time.thread_time()
     exec(step)
-    print((time.process_time() - start) * 1e3)
+    print((time.thread_time() - start) * 1e3)
 """
 
 
