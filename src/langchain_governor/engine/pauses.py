@@ -141,9 +141,9 @@ async def resume(ledger: Ledger, demand: Demand, place: Place, frame: Frame, io:
     The interrupt may be a subagent's. The task starts over, and needs the grant for a call that comes first.
     """
     fresh = frame.root.invocation.resume_values()
-    owner, task = frame.resumed_at(place.task)
     if not fresh or not loop_of(place.config):
         return
+    owner, task = frame.resumed_at(place.task)
     if (task, ledger) in owner.answered:
         if not tally_at(place, frame, ledger):  # Its calls so far had their replies, so this may be the one.
             demand.ask_beyond(owner.answered[task, ledger])
