@@ -27,7 +27,7 @@ class Line(BaseModel):
 
 @dataclasses.dataclass
 class Box:
-    inner: Box | None = None
+    inner: "Box | None" = None  # noqa: UP037 (users still quote annotations)
 
 
 @agentic_function
@@ -35,8 +35,8 @@ def order(
     customer: str,
     /,
     lines: list[Line],
-    colour: Colour = Colour.RED,
-    runtime: ImportedOnlyForTyping = None,  # noqa: F821
+    colour: "Colour" = Colour.RED,  # noqa: UP037
+    runtime: "ImportedOnlyForTyping" = None,  # noqa: F821, UP037
     *,
     note: Optional[str] = None,  # noqa: UP045
     speed: Annotated[Literal["slow", "fast"], Field(description="How soon.")] = "slow",
@@ -208,7 +208,7 @@ def test_execute_names_a_wrong_argument(runtime, arguments, message):
         order.execute(runtime=runtime, customer="a", **arguments)
 
 
-def plain(x: Desk, y: Missing = None):  # noqa: F821
+def plain(x: Desk, y: "Missing" = None):  # noqa: F821, UP037
     pass
 
 
