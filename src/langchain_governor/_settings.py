@@ -1,6 +1,7 @@
-"""The base of every settings class, and the check of a constructor's keywords."""
+"""The base of every settings class, and the checks of a function's keywords."""
 
 import inspect
+from annotationlib import Format
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, ClassVar, Self, get_args
@@ -81,10 +82,15 @@ class Settings(BaseModel):
                 return super().model_validate_strings(*args, **options)
 
 
+def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    """Return a signature, although its annotations may name what only a type checker imports."""
+    return inspect.signature(function, annotation_format=Format.FORWARDREF)
+
+
 def reject_unknown(function: Callable[..., Any], unknown: Mapping[str, object], name: str = "") -> None:
     """Raise for the first keyword that `function` collected in its `**unknown`, under its `name`."""
     for keyword in unknown:
-        parameters = inspect.signature(function).parameters.values()
+        parameters = signature_of(function).parameters.values()
         known = [p.name for p in parameters if p.kind is not p.VAR_KEYWORD and p.name != "self"]
         raise ConfigurationError(
             f"{name or function.__qualname__.removesuffix('.__init__')}: unknown keyword {keyword!r}. "

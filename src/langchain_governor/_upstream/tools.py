@@ -1,9 +1,7 @@
 """Tools in the forms that LangChain accepts, and the settings that steer a model's use of them."""
 
 import functools
-import inspect
 import re
-from annotationlib import Format
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -11,6 +9,7 @@ from langchain.agents.middleware import ModelRequest
 from langchain_core.language_models import BaseChatModel
 from langchain_core.tools import BaseTool
 
+from langchain_governor._settings import signature_of
 from langchain_governor._upstream.hooks import Request
 
 Tool = BaseTool | dict[str, Any]
@@ -73,7 +72,7 @@ def _takes_flag(model: BaseChatModel) -> bool:
 def _class_takes_flag(model_class: type) -> bool:
     # Gemini's class takes any keyword, and then fails validation on this one.
     return any(
-        _FLAG in inspect.signature(vars(base)["bind_tools"], annotation_format=Format.FORWARDREF).parameters
+        _FLAG in signature_of(vars(base)["bind_tools"]).parameters
         for base in model_class.__mro__
         if "bind_tools" in vars(base)
     )

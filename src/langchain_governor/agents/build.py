@@ -1,6 +1,5 @@
 """Builds the agent that an `AgentProfile` describes."""
 
-import inspect
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
@@ -8,6 +7,7 @@ from langchain.agents import create_agent
 from langchain_core.tools import BaseTool
 from langgraph.graph.state import CompiledStateGraph
 
+from langchain_governor._settings import signature_of
 from langchain_governor._upstream.deep_agents import HARNESS_TOOLS
 from langchain_governor._upstream.tools import Tool, ToolOrName, tool_name
 from langchain_governor.agents.profile import AgentProfile, SubagentProfile
@@ -115,7 +115,7 @@ def _by_name(tools: Collection[ToolOrName] | Mapping[str, ToolOrName]) -> dict[s
 
 
 def _check_keywords(create: Callable[..., Any], keywords: Iterable[str]) -> None:
-    known = {*inspect.signature(create).parameters, *_FOR_AUGMENT} - _SET_BY_PROFILE.keys()
+    known = {*signature_of(create).parameters, *_FOR_AUGMENT} - _SET_BY_PROFILE.keys()
     for keyword in keywords:
         if keyword in _SET_BY_PROFILE:
             raise ConfigurationError(

@@ -4,7 +4,6 @@ import copy
 import inspect
 import time
 import uuid
-from annotationlib import Format
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Self
@@ -18,6 +17,7 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import BaseModel, Field
 
 from langchain_governor._io import ASYNC, BLOCKING, IO, drive
+from langchain_governor._settings import signature_of
 from langchain_governor._upstream.binding import ModelBinding, with_binding
 from langchain_governor._upstream.usage_counts import from_metadata, from_raw
 from langchain_governor.errors import ConfigurationError
@@ -147,7 +147,7 @@ class CallModel(BaseChatModel):
                 "Runtime(call=fn, model='openai:gpt-5.4-mini')."
             )
         try:
-            signature = inspect.signature(function, annotation_format=Format.FORWARDREF)
+            signature = signature_of(function)
             by_position = _takes_three_by_position(signature)
         except (TypeError, ValueError) as error:
             raise ConfigurationError(

@@ -1,12 +1,11 @@
 """What is known of an agentic function before it is called."""
 
 import inspect
-from annotationlib import Format
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeGuard, get_args
 
-from langchain_governor._settings import check_choice
+from langchain_governor._settings import check_choice, signature_of
 from langchain_governor.errors import ConfigurationError, suggest
 from langchain_governor.functions.node import Expose
 from langchain_governor.functions.values import describe, snapshot
@@ -84,7 +83,7 @@ class Definition:
         self.system = system
         self.max_depth = max_depth
 
-        self.signature = inspect.signature(function, annotation_format=Format.FORWARDREF)
+        self.signature = signature_of(function)
         parameters = list(self.signature.parameters.values())
         self._positional = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
         self._rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), "args")

@@ -1,7 +1,5 @@
 """Picks the model for each call."""
 
-import inspect
-from annotationlib import Format
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Any
@@ -9,7 +7,7 @@ from typing import Any
 from langchain_core.language_models import BaseChatModel
 
 from langchain_governor._io import IO
-from langchain_governor._settings import reject_unknown
+from langchain_governor._settings import reject_unknown, signature_of
 from langchain_governor._upstream.hooks import CallModel, ModelHook, Request, Response
 from langchain_governor._upstream.portability import (
     dialect_of,
@@ -91,7 +89,7 @@ class ModelRoutingMiddleware(ModelHook):
 
 def _check_selector(selector: Selector) -> None:
     try:
-        inspect.signature(selector, annotation_format=Format.FORWARDREF).bind(None, None)
+        signature_of(selector).bind(None, None)
     except TypeError:
         raise ConfigurationError(
             "selector must be a function of two arguments, such as lambda request, models: 'fast'."

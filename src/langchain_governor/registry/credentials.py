@@ -1,10 +1,9 @@
 """The keys and HTTP clients that code gives a registry, since a file cannot hold them."""
 
-import inspect
-from annotationlib import Format
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from typing import Any
 
+from langchain_governor._settings import signature_of
 from langchain_governor.errors import ConfigurationError, suggest
 from langchain_governor.models.ids import CODEX, COMPATIBLE
 
@@ -39,7 +38,7 @@ def _of_tenant(key: str, function: Callable[..., Key]) -> Callable[[Mapping[str,
     if not callable(function):
         raise ConfigurationError(f"api_keys[{key!r}] must be a function. For a fixed key, set api_key_env.")
     try:
-        inspect.signature(function, annotation_format=Format.FORWARDREF).bind({})
+        signature_of(function).bind({})
     except TypeError, ValueError:
         return lambda _: function()
     return function

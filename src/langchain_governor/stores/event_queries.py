@@ -142,9 +142,8 @@ class EventQueries:
         )
         answers: list[Groups] = [{} for _ in questions]
         for number, *row in self._database.rows(sql, params):
-            answers[number][tuple(map(_load_value, questions[number][1], row, strict=False))] = _summary(
-                row[width:]
-            )
+            group = tuple(map(_load_value, questions[number][1], row, strict=False))
+            answers[number][group] = _summary(row[width:])
         return answers
 
     def has_label(self, name: str) -> bool:
