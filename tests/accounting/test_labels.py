@@ -4,8 +4,10 @@ import asyncio
 import contextvars
 import gc
 from dataclasses import dataclass
+from decimal import Decimal
 from types import SimpleNamespace
 
+import numpy
 import pytest
 from langchain_core.output_parsers import StrOutputParser
 from langchain_core.runnables import RunnableLambda, RunnableParallel
@@ -228,3 +230,34 @@ def test_calls_that_each_bring_the_callback_are_each_a_run(mode):
     config = {"callbacks": [UsageCallbackHandler(recorder)]}
     mode.invoke(RunnableLambda(lambda texts: [model.invoke(text, config) for text in texts]), "abc")
     assert recorder.summary().calls == 3
+
+
+@pytest.mark.parametrize(
+    ("value", "text"),
+    [
+        (numpy.int64(2**62 + 1), str(2**62 + 1)),
+        (numpy.float32(42), "42"),
+        (Decimal("42.0"), "42"),
+        (Decimal("4.5"), "4.5"),
+        (Decimal("1E+999999"), "1E+999999"),
+    ],
+    ids=repr,
+)
+def test_any_kind_of_number_is_a_label(value, text):
+    handler = UsageCallbackHandler(recorder_with(Budget(calls=0, where={"org": text})))
+    with pytest.raises(BudgetExceededError):
+        ScriptedChatModel().invoke("Hi", {"callbacks": [handler], "metadata": {"org": value}})
+
+
+def test_a_block_that_ends_in_another_context_does_not_hide_an_error():
+    generator = labelling()
+    contextvars.Context().run(next, generator)
+    with pytest.raises(KeyError):
+        contextvars.Context().run(generator.throw, KeyError())
+
+
+def test_generators_that_are_read_in_turn_leave_no_label_behind():
+    recorder = recorder_with()
+    list(zip(labelling(), labelling(), strict=True))
+    ScriptedChatModel().invoke("Hi", {"callbacks": [UsageCallbackHandler(recorder)]})
+    assert "user" not in recorder.events()[0].labels

@@ -129,3 +129,9 @@ def test_a_profile_fits_its_own_json_schema():
     schema = jsonschema.Draft202012Validator(AgentProfile.model_json_schema())
     assert schema.is_valid(profile.model_dump(mode="json"))
     assert not schema.is_valid({"name": "a"})
+
+
+def test_a_profile_keeps_a_flag_as_a_label_and_says_when_it_is_from_a_later_release():
+    assert AgentProfile(name="a", default_llm="m", cost_labels={"trial": True}).cost_labels["trial"] is True
+    with pytest.raises(ConfigurationError, match="Upgrade langchain-governor"):
+        AgentProfile.model_validate({"name": "a", "default_llm": "m", "format_version": 2, "new": 1})

@@ -227,7 +227,7 @@ def test_what_is_not_json_is_a_bounded_description_and_never_fails_the_call(scri
     for _ in range(5000):
         deep = [deep]
     odd = [Hostile(), Verbose(), threading.Lock(), b"x" * 10**7, circle, deep, unread, 10**5000, float("nan")]
-    odd += [set(range(10_000)), [object()] * 10_000, {(1, 2): print}, "\ud800"]
+    odd += [range(10_000), [object()] * 10_000, {(1, 2): print}, "\ud800"]
     with session_scope(store, "s") as session:
         assert all(echo(value) is value for value in odd)
         runtime.exec("now")

@@ -22,7 +22,7 @@ class _Agent(Settings):
     max_tool_retries: Annotated[int, Field(ge=0, strict=True)] | None = None
     context: ContextBudget | None = None
     on_limit: Literal["error", "trim", "warn"] = "error"
-    cost_labels: Mapping[str, str | int] = Field(default_factory=dict)
+    cost_labels: Mapping[str, str | StrictBool | int] = Field(default_factory=dict)
 
 
 class SubagentProfile(_Agent):
@@ -64,6 +64,19 @@ class AgentProfile(_Agent):
     subagents: Annotated[Sequence[SubagentProfile], AfterValidator(tuple)] = ()
     exit_behavior: Literal["error", "end", "interrupt"] = "error"
     format_version: Literal[1] = 1
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_version(cls, data: object) -> object:
+        if (
+            isinstance(data, Mapping)
+            and isinstance(version := data.get("format_version"), int)
+            and version > 1
+        ):
+            raise ValueError(
+                f"this profile has format_version {version}. Upgrade langchain-governor to read it"
+            )
+        return data
 
     @model_validator(mode="after")
     def _check_names(self) -> Self:

@@ -3,7 +3,9 @@
 from uuid import UUID
 from weakref import WeakSet
 
-from langchain_governor._upstream.graph import current_config, enclosing_run_id
+from langchain_governor._upstream.graph import config_in, current_config, enclosing_run_id
+from langchain_governor.engine.run import Run, chain_run
+from langchain_governor.engine.scope import Scope
 
 # A task that one of them started keeps its config for longer, so the config alone does not tell.
 followed: WeakSet[UUID] = WeakSet()
@@ -13,3 +15,9 @@ def followed_id() -> UUID | None:
     """Return the id of the runnable whose code is running, if it has our callback and is not over."""
     run_id = enclosing_run_id(current_config())
     return run_id if run_id is not None and run_id in followed else None
+
+
+def run_of_block(block: Scope) -> Run | None:
+    """Return the run of the enclosing `one_run`, which is that of a followed runnable around it."""
+    run_id = enclosing_run_id(config_in(block.entered)) if block.entered else None
+    return chain_run(run_id) if run_id is not None and run_id in followed else block.run

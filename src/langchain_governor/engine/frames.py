@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Literal
 from uuid import UUID
 
 from langchain_governor._upstream.graph import Config, Invocation, Loop, PerLoop, config_in, loop_of
+from langchain_governor.engine.followed import run_of_block
 from langchain_governor.engine.replay import Replay
 from langchain_governor.engine.run import Run, complete, join_chain, resumable_run
 from langchain_governor.engine.scope import scope
@@ -164,8 +165,8 @@ def _parent(invocation: Invocation) -> Frame | None:
 
 def _root_run(invocation: Invocation) -> Run:
     block = scope.get()
-    if block.run and block.entered is not None and loop_of(config_in(block.entered)) is None:
-        return block.run
+    if block.entered and loop_of(config_in(block.entered)) is None and (run := run_of_block(block)):
+        return run
     run = join_chain(*invocation.chain_ids())
     if turn := invocation.turn():
         run = resumable_run(*turn, invocation.saved_metadata() | invocation.metadata, run)

@@ -3,24 +3,20 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
-from enum import Enum
 from typing import Any
 from uuid import UUID
 
 from langchain_governor._upstream.binding import ModelBinding, binding_in
 from langchain_governor._upstream.graph import Config, current_config, enclosing_run_id
-from langchain_governor.engine.followed import followed_id
+from langchain_governor.engine.followed import followed_id, run_of_block
 from langchain_governor.engine.frames import Frame, frame_of
 from langchain_governor.engine.run import Run, chain_run
 from langchain_governor.engine.scope import Listener, routing, scope
 from langchain_governor.errors import ConfigurationError
-from langchain_governor.limits.label_values import label_text
+from langchain_governor.limits.label_values import SCALARS, label_text
 from langchain_governor.models.event import UsageEvent
 from langchain_governor.models.routing import AgentRoutingDecision
 from langchain_governor.usage.ledger import Ledger
-
-# Other values under a label's key, such as a whole user object in the runtime context, are not labels.
-_SCALARS = (str, int, float, UUID, Enum)
 
 
 @dataclass(slots=True)
@@ -92,7 +88,7 @@ def place_of(
         "routing": decision,
         "profile_version": version,
     }
-    run = frame.run if frame else block.run or chain_run(parent_id)
+    run = frame.run if frame else (block.run and run_of_block(block)) or chain_run(parent_id)
     return Place(run, frame, metadata, config, helper, binding, origin, listeners)
 
 
@@ -135,8 +131,8 @@ def labels_at(place: Place, ledger: Ledger, model: str | None = None) -> dict[st
         value = given.get(key)
         if context is not None:
             found = context.get(key) if isinstance(context, Mapping) else getattr(context, key, None)
-            value = found if isinstance(found, _SCALARS) else value
-        if value is not None and isinstance(value, _SCALARS):
+            value = found if isinstance(found, SCALARS) else value
+        if value is not None and isinstance(value, SCALARS):  # Not, say, a whole user object.
             labels[key] = label_text(key, value)
     if place.binding:
         labels.update(place.binding.labels)

@@ -19,12 +19,14 @@ class Scope(NamedTuple):
 
     Attributes:
         labels: Their labels, the inner over the outer.
+        blocks: The `cost_labels` blocks that gave them.
         listeners: Their listeners.
-        run: The run of the outermost `one_run`, unless that was itself entered inside a graph.
+        run: The run of the outermost `one_run`, unless that was entered inside a graph or a followed chain.
         entered: The context in which it was entered, which tells.
     """
 
     labels: Mapping[str, str]
+    blocks: tuple[object, ...] = ()
     listeners: tuple[Listener, ...] = ()
     run: Run | None = None
     entered: Context | None = None
@@ -55,14 +57,21 @@ class cost_labels:
 
     def __enter__(self) -> None:
         outer = scope.get()
-        self._tokens.append(scope.set(Scope({**outer.labels, **self._labels}, *outer[1:])))
+        self._tokens.append(
+            scope.set(Scope({**outer.labels, **self._labels}, (*outer.blocks, self), *outer[2:]))
+        )
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        inner = scope.get()
         for token in self._tokens[::-1]:
             with suppress(ValueError, RuntimeError):  # It is another context's.
                 scope.reset(token)
                 self._tokens.remove(token)
+                if self not in inner.blocks:  # A generator's, which outlasted the block around it.
+                    scope.set(inner)
                 return
+        if isinstance(error, Exception):
+            return
         raise ConfigurationError(
             "A cost_labels block ended in another context than it began in, so calls may have the wrong "
             "labels. That happens in a generator which is abandoned, or a sync one that a web server runs. "
@@ -72,8 +81,8 @@ class cost_labels:
     async def __aenter__(self) -> None:
         self.__enter__()
 
-    async def __aexit__(self, *_: object) -> None:
-        self.__exit__()
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.__exit__(kind, error, traceback)
 
 
 class one_run:
@@ -87,10 +96,10 @@ class one_run:
         self._listeners = (listener,) if listener else ()
 
     def __enter__(self) -> None:
-        labels, listeners, run, entered = scope.get()
+        labels, blocks, listeners, run, entered = scope.get()
         if run is None:
             run, entered = Run(), copy_context()
-        self._token = scope.set(Scope(labels, listeners + self._listeners, run, entered))
+        self._token = scope.set(Scope(labels, blocks, listeners + self._listeners, run, entered))
 
     def __exit__(self, *_: object) -> None:
         scope.reset(self._token)

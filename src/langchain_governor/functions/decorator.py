@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import nullcontext
-from types import MethodType
+from types import CoroutineType, MethodType
 from typing import TYPE_CHECKING, Any, Concatenate, Self, overload
 
 from langchain_governor._io import IO
 from langchain_governor._settings import reject_unknown
-from langchain_governor.engine.scope import one_run
+from langchain_governor.engine.scope import Scope, one_run, scope
 from langchain_governor.errors import ConfigurationError
 from langchain_governor.functions.definition import DEFAULT_MAX_DEPTH, Definition
 from langchain_governor.functions.errors import NestingError
@@ -58,6 +58,25 @@ def _call(definition: Definition, parent: Frame | None, args: tuple[Any, ...], k
     except BaseException as error:
         frame.finish(error=error)
         raise
+    if type(result) is CoroutineType:  # As from an `async def` behind a plain decorator.
+        frame.leave()
+        return _carry_on(frame, scope.get(), result)
+    frame.finish(result)
+    return result
+
+
+async def _carry_on(frame: Frame, block: Scope, coroutine: Awaitable[Any]) -> Any:
+    with scope.set(block):
+        frame.enter()
+        return await _complete(frame, lambda: coroutine)
+
+
+async def _complete(frame: Frame, start: Callable[[], Awaitable[Any]]) -> Any:
+    try:
+        result = await start()
+    except BaseException as error:
+        frame.finish(error=error)
+        raise
     frame.finish(result)
     return result
 
@@ -66,24 +85,16 @@ async def _acall(definition: Definition, args: tuple[Any, ...], kwargs: dict[str
     parent = current_frame.get()
     with one_run() if parent is None else _SAME_RUN:
         frame, args = _begin(definition, parent, args, kwargs)
-        try:
-            result = await definition.function(*args, **kwargs)
-        except BaseException as error:
-            frame.finish(error=error)
-            raise
-        frame.finish(result)
-        return result
+        return await _complete(frame, functools.partial(definition.function, *args, **kwargs))
 
 
 class AgenticFunction[**P, R]:
     """A function whose calls are nodes of the call tree. `agentic_function` makes one."""
 
-    __name__: str
-    __qualname__: str
-
     def __init__(self, definition: Definition) -> None:
         function = definition.function
-        self.__name__ = self.__qualname__ = definition.name  # A `partial` has neither.
+        self.__name__: str = definition.name  # A `partial` has none.
+        self.__qualname__: str = definition.name
         functools.update_wrapper(self, function)
         # With these, `inspect` takes this for a function, and frameworks can tell that it is async.
         for name in ("__code__", "__defaults__", "__kwdefaults__"):
@@ -103,6 +114,15 @@ class AgenticFunction[**P, R]:
             with one_run():
                 result = _call(definition, None, self._receiver + args, kwargs)
         return result  # type: ignore[no-any-return]
+
+    __call__.__annotations__ = {}  # noqa: RUF012 (LangGraph would take them for the function's own)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            if name == "__annotations__":  # On demand, when the types that they name exist.
+                return getattr(self.definition.original, name, {})
+            return object.__getattribute__(self, name)
 
     @overload
     def __get__(self, instance: None, owner: type | None = None) -> Self: ...

@@ -210,11 +210,15 @@ def form_of(response_format: Any, choices: Choices | None) -> Form:
         return _Menu(choices)
     if response_format is None:
         return _TEXT
-    if isinstance(response_format, dict):
-        return _schema(as_text(snapshot(response_format)))
+    if isinstance(response_format, Mapping):
+        return _schema(as_text(snapshot(dict(response_format))))
     if isinstance(response_format, str | list | set):
         raise ConfigurationError(
             f"response_format must be a type or a JSON schema, not {describe(response_format)}. For any JSON "
             "object, pass dict."
         )
+    try:
+        hash(response_format)
+    except TypeError:  # As `Annotated` is, with a dict in it.
+        return _Typed(response_format)
     return _typed(response_format)

@@ -112,6 +112,14 @@ class Frame:
         self._token = current_frame.set(self)
         self._clock = perf_counter()
 
+    def leave(self) -> None:
+        """Stop being the running call in this context, without ending."""
+        current_frame.reset(self._token)
+
+    def enter(self) -> None:
+        """Go on, after `leave`, in the present context."""
+        self._token = current_frame.set(self)
+
     def finish(self, output: object = None, error: BaseException | None = None) -> None:
         """Record how the call ended, and show it to the later calls of its caller."""
         node, parent = self.node, self.parent

@@ -11,7 +11,7 @@ import docstring_parser
 from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, create_model
 from pydantic.json_schema import GenerateJsonSchema
 
-from langchain_governor._settings import describe
+from langchain_governor._settings import describe, signature_of
 from langchain_governor.errors import ConfigurationError
 
 if TYPE_CHECKING:
@@ -64,7 +64,9 @@ class Parameters:
         docstring = docstring_parser.parse(definition.instructions)
         self.description = (docstring.description or "").strip()
         notes = {note.arg_name: note.description for note in docstring.params}
-        everything = definition.signature.parameters.values()
+        everything = signature_of(
+            definition.function
+        ).parameters.values()  # Again, now that more names exist.
         # Fields are numbered and found by alias, because pydantic reserves names that a parameter may have.
         self._fields = {
             f"p{position}": p
@@ -89,10 +91,12 @@ class Parameters:
     def _hints(self, definition: Definition) -> dict[str, Any]:
         # Only these are resolved: the type of `runtime` is often imported for type checkers alone.
         annotations = {p.name: p.annotation for p in self._fields.values() if p.annotation is not p.empty}
-        namespace = getattr(inspect.unwrap(definition.original), "__globals__", {})
+        function = inspect.unwrap(definition.original)
+        namespace = getattr(function, "__globals__", {})
+        generics = {each.__name__: each for each in getattr(function, "__type_params__", ())}
         try:
             return get_type_hints(
-                SimpleNamespace(__annotations__=annotations), namespace, include_extras=True
+                SimpleNamespace(__annotations__=annotations), namespace, generics, include_extras=True
             )
         except NameError as error:
             raise ConfigurationError(

@@ -242,6 +242,11 @@ def find_runtime(given: object) -> Runtime:
     """Return the runtime that was given, else the running function's, else the environment's."""
     if isinstance(given, Runtime):
         return given
+    if type(given).__module__.startswith("langgraph."):
+        raise ConfigurationError(
+            "LangGraph filled the function's `runtime` parameter with its own. For a tool, use "
+            "fn.as_tool(runtime). For a node, use lambda state: fn(state, runtime=runtime)."
+        )
     if given is not None:
         raise ConfigurationError(
             f"runtime must be a Runtime, not {type(given).__name__}. Wrap a model with Runtime(model), or a "

@@ -5,6 +5,7 @@ import logging
 import os
 import re
 import threading
+from contextlib import suppress
 from contextvars import Token
 from pathlib import Path
 
@@ -124,33 +125,37 @@ class session_scope:
     Use it with `with` or `async with`. Leaving it commits the session and restores the previous binding.
     """
 
-    _journal: Journal
-    _token: Token[Journal | None]
-
     def __init__(self, store: SessionStore, id: str) -> None:
         self._session = Session(store, id)
+        self._entered: list[tuple[Token[Journal | None], Journal]] = []  # Several tasks may be inside it.
 
     def __enter__(self) -> Session:
-        self._journal = self._session.store._open(self._session.id)
-        self._token = current_journal.set(self._journal)
+        journal = self._session.store._open(self._session.id)
+        self._entered.append((current_journal.set(journal), journal))
         return self._session
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        current_journal.reset(self._token)
-        self._finish(error)
+        self._finish(self._leave(), error)
 
     async def __aenter__(self) -> Session:
         return self.__enter__()
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        current_journal.reset(self._token)
-        await asyncio.shield(asyncio.to_thread(self._finish, error))
+        await asyncio.shield(asyncio.to_thread(self._finish, self._leave(), error))
 
-    def _finish(self, error: BaseException | None) -> None:
+    def _leave(self) -> Journal:
+        for entry in self._entered[::-1]:
+            with suppress(ValueError, RuntimeError):  # It is another context's.
+                current_journal.reset(entry[0])
+                self._entered.remove(entry)
+                return entry[1]
+        return self._entered.pop()[1]  # An abandoned generator's is committed too.
+
+    def _finish(self, journal: Journal, error: BaseException | None) -> None:
         try:
-            with store_errors("commit", self._journal.folder):
-                self._journal.close()
-                repository.commit(self._journal.folder)
+            with store_errors("commit", journal.folder):
+                journal.close()
+                repository.commit(journal.folder)
         except StoreError as failure:
             if error is None:
                 raise

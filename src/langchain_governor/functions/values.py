@@ -4,12 +4,16 @@ import dataclasses
 import json
 import math
 import reprlib
+import sys
+from collections import deque
+from collections.abc import Set
 from datetime import date, time
 from decimal import Decimal
 from enum import Enum
 from functools import singledispatch
 from operator import attrgetter
 from pathlib import PurePath
+from types import MappingProxyType
 from typing import Any
 from uuid import UUID
 
@@ -102,6 +106,16 @@ def _(value: date | time | Decimal | UUID | PurePath) -> object:
     return clip(str(value), MAX_DESCRIPTION)
 
 
+@_stand_in.register(set)
+@_stand_in.register(frozenset)
+def _(value: Set[object]) -> object:
+    return sorted(value, key=describe)  # In one order in every process, so that a prompt stays cached.
+
+
+if sys.version_info >= (3, 15):
+    _stand_in.register(frozendict, dict)  # noqa: F821
+_stand_in.register(MappingProxyType, dict)
+_stand_in.register(deque, list)
 _stand_in.register(Enum, attrgetter("value"))
 _stand_in.register(str, str.__str__)
 _stand_in.register(int, int)

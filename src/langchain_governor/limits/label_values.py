@@ -1,6 +1,10 @@
 """A label's value as text: the one form in which buckets and events hold it."""
 
+import math
+from decimal import Decimal
 from enum import Enum
+from numbers import Integral, Real
+from typing import Any
 from uuid import UUID
 
 from langchain_governor.errors import ConfigurationError
@@ -8,6 +12,8 @@ from langchain_governor.models.ids import known_model
 
 BUILT_IN = frozenset({"run", "thread", "agent", "node", "model"})
 MAX_LABEL_LENGTH = 256
+# The types of a label's value. NumPy's numbers, as in an id from a data frame, are `Real`.
+SCALARS = (str, int, float, UUID, Enum, Decimal, Real)
 
 
 def label_text(key: str, value: object) -> str:
@@ -24,9 +30,9 @@ def label_text(key: str, value: object) -> str:
         text = str(value).lower()
     elif isinstance(value, int) and value.bit_length() > 4 * MAX_LABEL_LENGTH:
         raise _too_long(key)  # Python refuses to print a huge integer.
-    elif isinstance(value, float) and value.is_integer():
-        text = str(int(value))
-    elif isinstance(value, str | int | float | UUID):
+    elif isinstance(value, Real | Decimal) and _is_whole(value):
+        text = str(int(value))  # type: ignore[arg-type]
+    elif isinstance(value, SCALARS):
         text = "".join(str(value))  # A plain `str`, whatever subclass came in.
     else:
         raise ConfigurationError(
@@ -35,6 +41,10 @@ def label_text(key: str, value: object) -> str:
     if len(text) > MAX_LABEL_LENGTH:
         raise _too_long(key)
     return text
+
+
+def _is_whole(number: Any) -> bool:
+    return isinstance(number, Integral) or (math.isfinite(number) and number == int(number))
 
 
 def _too_long(key: str) -> ConfigurationError:
