@@ -1,6 +1,7 @@
 """Buckets, windows, plans, warnings and grants, on each store."""
 
 import math
+import time
 from datetime import datetime
 from decimal import Decimal
 
@@ -9,6 +10,7 @@ import pytest
 from langchain_governor import Budget, ConfigurationError, RateLimit
 from langchain_governor._io import BLOCKING, drive
 from langchain_governor.limits.verdict import LimitWarning
+from tests.support.ledger import Clock
 
 AWKWARD = [
     *("a", "A", "a ", "", "null", "None", "a,b", 'a","b', "a\x00", "a\x00b", "a\nb", "\x1a0000", "\x00"),
@@ -175,6 +177,54 @@ def test_a_name_keeps_its_spend_across_windows_but_not_across_units(desk):
     assert books.figures() == [("0.5", "0")]
     books.ledger.configure(limits=[Budget(tokens=9, name="cap")])
     assert books.figures() == [("0", "0")]
+
+
+def sweep(books):
+    store = books.ledger.books.store
+    store.sweep() if hasattr(store, "sweep") else store._sweep(time.time())
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "reset"),
+    [
+        ({"window": "day"}, {"window": "month"}, "2027-04-01T00:00Z"),
+        ({"window": "day"}, {}, None),
+        ({"window": "month"}, {"window": "day"}, "2027-03-12T00:00Z"),
+        ({}, {"window": "day"}, "2027-03-12T00:00Z"),
+        ({"window": "day"}, {"window": "day", "zone": "America/New_York"}, "2027-03-12T05:00Z"),
+    ],
+)
+def test_a_new_window_keeps_an_idle_buckets_spend_until_it_ends(desk, clock, old, new, reset):
+    books = desk(Budget(usd=1, per="user", name="cap", **old))
+    books.call("0", labels={"user": "idle"})
+    clock.set("2027-03-11T01:00Z")
+    books.call("0.9", labels={"user": "idle"})
+    clock.set("2027-03-11T12:00Z")
+    books.ledger.configure(limits=[Budget(usd=1, per="user", name="cap", **new)])
+    books.call("0.1", labels={"user": "other"})
+    clock.set(reset or "2030-01-01T00:00Z")
+    clock.advance(-1)
+    sweep(books)
+    assert books.figures(user="idle") == [("0.9", "0")]
+    clock.advance(1)
+    assert books.figures(user="idle") == [("0" if reset else "0.9", "0")]
+
+
+def test_a_worker_with_the_old_window_neither_resets_a_bucket_nor_blocks_it_for_ever(
+    sql_url, open_desk, monkeypatch
+):
+    clock = Clock(sql_url, monkeypatch)
+    hourly, daily, endless = (
+        open_desk(sql_url, Budget(usd=1, name="cap", window=window)) for window in ("hour", "day", None)
+    )
+    for books in (endless, hourly, daily):
+        books.call("0.25")
+    clock.advance(3600)
+    hourly.call("0.125")
+    endless.call("0.125")
+    assert daily.call("0.25").reason == "exhausted"
+    clock.advance(24 * 3600)
+    assert daily.call("0.25") is None
 
 
 def test_pruning_refunds_nothing(desk):

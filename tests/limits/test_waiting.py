@@ -177,3 +177,34 @@ def test_a_stream_collected_in_the_middle_of_a_step_of_the_store_is_charged(desk
     books.ledger.books.store.change(claim, lambda counter, now: (garbage.clear(), gc.collect()))
     assert [event.status for event in books.recorder.events()] == ["cancelled"]
     assert books.recorder.status()[0].held == 0
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_new_limits_reach_the_calls_that_wait(desk, clock, is_async):
+    books = desk(RateLimit(requests=1))
+    books.call()
+    line = [books.queue(is_async=is_async) for _ in range(2)]
+    books.ledger.configure(limits=[RateLimit(requests=9), Budget(calls=1, timeout=0)])
+    verdicts = [future.result(PATIENCE) for future in line]
+    assert sorted(type(verdict).__name__ for verdict in verdicts) == ["Hold", "Refusal"]
+
+
+def test_the_same_limits_again_do_not_start_a_wait_over(desk):
+    books = desk(Budget(usd=1, timeout=0.3))
+    books.hold("1")
+    waiter = books.start("1")
+    until(lambda: books.ledger.configure(limits=[Budget(usd=1, timeout=0.3)]) or waiter.done())
+    assert waiter.result().reason == "timeout"
+
+
+@pytest.mark.parametrize(("limit", "tokens"), [({"requests": 1}, 0), ({"tokens": 100}, 100)])
+def test_a_call_that_the_line_would_keep_too_long_is_refused_at_once(desk, clock, limit, tokens):
+    books = desk(RateLimit(timeout=150, **limit))
+    books.call(tokens=tokens)
+    line = [books.queue(tokens=tokens) for _ in range(2)]
+    refusal = books.start(tokens=tokens).result(PATIENCE)
+    assert (refusal.reason, refusal.retry_after) == ("timeout", 180)
+    for future in line:
+        clock.advance(60)
+        assert isinstance(future.result(PATIENCE), Hold)
+    assert books.ledger.books.lines.wanted == {}

@@ -2,6 +2,7 @@
 
 import time
 from decimal import Decimal
+from types import SimpleNamespace
 from uuid import uuid4
 
 import pytest
@@ -53,6 +54,14 @@ def test_a_hold_is_stored_in_ascii_whatever_its_labels(sql_url, open_desk, monke
 
 def test_a_call_that_cannot_wait_is_not_blocked_by_a_lapsed_hold(stalled):
     assert isinstance(stalled[2].hold("0.7", can_wait=False), Hold)
+
+
+def test_a_worker_gets_a_moment_to_renew_as_after_an_outage_that_the_other_did_not_see(stalled, monkeypatch):
+    worker, hold, other = stalled
+    renewing = SimpleNamespace(sleep=lambda _: worker.ledger.books.store.renew([hold.ticket]))
+    monkeypatch.setattr("langchain_governor.stores.sql.time", renewing)
+    assert other.hold("0.7", can_wait=False).reason == "timeout"
+    assert other.figures()[0] == ("0", "0.9")
 
 
 def test_a_late_settlement_replaces_the_loss(stalled):

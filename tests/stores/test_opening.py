@@ -184,3 +184,17 @@ def test_a_failure_to_connect_gives_the_cause_and_no_password(postgres_url, form
     shown = [refusal, wrong.recorder, traceback.format_exception(caught.value), caplog.text]
     assert "hunter2" not in repr(shown)
     assert f"governor@{place}" in repr(wrong.recorder)
+
+
+def test_a_reader_leaves_no_files_that_the_owner_could_not_write(tmp_path, open_desk, monkeypatch):
+    path = tmp_path / "usage.db"
+    url = f"sqlite:///{path}"
+    books = open_desk(url, Budget(usd=1))
+    books.call("0.5")
+    path.chmod(0o644)
+    monkeypatch.setattr(os, "geteuid", lambda: path.stat().st_uid + 1)
+    assert statuses(url)[0][3] == "0.5"
+    books.recorder.close()
+    with pytest.raises(StoreError, match="Run this as the owner"):
+        statuses(url)
+    assert list(tmp_path.iterdir()) == [path]

@@ -1,6 +1,7 @@
 """The `langchain-governor` command."""
 
 import io
+import logging
 import os
 import sys
 from collections.abc import Sequence
@@ -44,6 +45,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A file or a pipe gets UTF-8 whatever the locale. A terminal keeps its own encoding.
         sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
+    logging.getLogger("psycopg").setLevel(logging.ERROR)  # Its pool warns of what the error then says.
     try:
         status = _run(sys.argv[1:] if arguments is None else arguments)
         sys.stdout.flush()

@@ -118,7 +118,11 @@ def status(
         }
         write_table([headings, *map(_status_cells, limits)], left=3, styles=styles)
     if not limits:
-        say("No limit matches." if where else "The store has no limit in use.")
+        say(
+            "No bucket has those labels. Leave --where out to see them all."
+            if where
+            else "The store has no limit in use."
+        )
 
 
 def _events(count: int) -> str:

@@ -17,7 +17,7 @@ AmountFunction = Callable[[Mapping[str, str]], Any]
 Key = tuple[str | None, ...]
 
 
-@dataclass(eq=False, kw_only=True)
+@dataclass(kw_only=True)
 class Rule:
     """One limit as plain data, which is also how a store keeps its definition.
 
@@ -60,6 +60,13 @@ class Rule:
         if self.window and not bounds[0] <= now < bounds[1]:
             bounds = self._bounds = window_bounds(self.window, time_zone(self.zone), now)
         return bounds
+
+    def moves_window_of(self, earlier: Rule) -> bool:
+        """Say whether this is an earlier budget with another window, whose counters must end with the new."""
+        return self.identity == earlier.identity and (self.window, self.zone) != (
+            earlier.window,
+            earlier.zone,
+        )
 
     def claim(self, labels: Mapping[str, str], amount: int) -> Claim:
         """Return an empty claim on the bucket that some labels fall in."""

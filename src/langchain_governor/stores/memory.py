@@ -32,6 +32,15 @@ class MemoryStore:
     def __str__(self) -> str:
         return "memory"
 
+    def define(self, rules: Sequence[Rule]) -> None:
+        """Put limits in force."""
+        moved = {rule.identity: rule for rule in rules if any(map(rule.moves_window_of, self.rules))}
+        with self._lock:
+            self.rules, now = rules, time.time()
+            for key, counter in self._counters.items() if moved else ():
+                if key[0] in moved:
+                    counter.advance(moved[key[0]].claim_on(key[1:], counter.amount), now)
+
     def admit(self, request: Request, replacing: Ticket | None) -> Ticket | Blocked:
         """Give up an earlier hold, if there is one, and decide on a call."""
         with self._lock:

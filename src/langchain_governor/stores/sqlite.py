@@ -4,6 +4,8 @@ import contextlib
 import os
 import random
 import sqlite3
+import stat
+import sys
 import threading
 import time
 from collections.abc import Iterator, Sequence, Set
@@ -20,6 +22,10 @@ _LOCK_SECONDS_WHEN_DOWN = 0.2
 # How long it waits while others keep committing.
 _BUSY_SECONDS = 30.0
 _MOST_IN_MEMO = 1024
+_NOT_THE_OWNER = (
+    "it is another user's file and is not in use, so reading it would leave -wal and -shm files that its "
+    "owner can't write. Run this as the owner, or read a copy"
+)
 
 _jitter = (
     random.SystemRandom()
@@ -165,8 +171,17 @@ class SQLite(Database):
         return self._cursor
 
     def _open(self, mode: str, timeout: float) -> sqlite3.Connection:
+        if self._read_only and self._would_lock_owner_out():
+            raise StoreError(self._describe(_NOT_THE_OWNER))
         uri = f"{self._path.as_uri()}?mode={mode}"
         return sqlite3.connect(uri, timeout=timeout, isolation_level=None, check_same_thread=False, uri=True)
+
+    def _would_lock_owner_out(self) -> bool:
+        """Even a reader makes those files, with the database's mode. Only root's are given to the owner."""
+        if sys.platform == "win32" or not self._path.exists() or Path(f"{self._path}-wal").exists():
+            return False
+        file = self._path.stat()
+        return os.geteuid() not in (0, file.st_uid) and not file.st_mode & stat.S_IWGRP
 
     def _disconnect(self) -> None:
         cursor, self._cursor = self._cursor, None
@@ -204,4 +219,6 @@ class SQLite(Database):
             return f"the folder {self._path.parent} does not exist"
         if self._read_only and not self._path.exists():
             return "there is no such file. Check the path"
+        if getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_READONLY:
+            return f"{error}. This user must be able to write it, its folder, and its -wal and -shm files"
         return error

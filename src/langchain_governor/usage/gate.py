@@ -3,6 +3,8 @@
 import asyncio
 import math
 import time
+from collections.abc import Callable
+from dataclasses import replace
 
 from langchain_governor._io import IO
 from langchain_governor.limits.admission import TURN_SECONDS, Blocked, Request
@@ -10,7 +12,7 @@ from langchain_governor.limits.explain import refusal_of
 from langchain_governor.limits.settlement import Ticket
 from langchain_governor.limits.verdict import Refusal
 from langchain_governor.usage.books import Books
-from langchain_governor.usage.waiting import Waiter
+from langchain_governor.usage.waiting import Lines, Waiter
 
 # How long a call waits for a hold that its own caller took. Such a hold ends only if it was handed on.
 OWN_HOLD_SECONDS = 10.0
@@ -20,8 +22,13 @@ _FIRST_POLL = 0.005
 _LONGEST_POLL = 0.1
 
 
-async def wait_for_room(books: Books, request: Request, blocked: Blocked, io: IO) -> Ticket | Refusal:
-    """Keep asking for a call that was blocked, in its turn, until it is admitted or must be refused."""
+async def wait_for_room(
+    books: Books, request: Request, blocked: Blocked, in_force: Callable[[], bool], io: IO
+) -> Ticket | Refusal | None:
+    """Keep asking for a call that was blocked, in its turn, until it is admitted or must be refused.
+
+    It returns `None` if the limits that the call was asking of are no longer `in_force`.
+    """
     if blocked.reason != "busy":
         return refusal_of(blocked)
     began = time.monotonic()
@@ -32,6 +39,8 @@ async def wait_for_room(books: Books, request: Request, blocked: Blocked, io: IO
     # A blocking call on an event loop's thread can't stand behind that loop's tasks: they aren't running.
     queues = request.since > -math.inf and (io.is_async or not _loop_is_running())
     waiter = Waiter(io, urgent=request.urgent or not queues)
+    if not waiter.urgent and (late := _after_line(blocked, lines)).wait > blocked.timeout:
+        return refusal_of(late)
     poll = _FIRST_POLL
     try:
         while True:
@@ -47,12 +56,14 @@ async def wait_for_room(books: Books, request: Request, blocked: Blocked, io: IO
                 return refusal_of(blocked, own_holds=stuck and bool(own))
             elif waiter.line != standing.claim.key:
                 # No sleep for one who leads: room may have been made before it could be woken.
-                lines.move(waiter, standing.claim.key)
+                lines.move(waiter, standing.claim)
             elif left > 0 and lines.leads(waiter):
                 poll = min(poll * 1.5, _LONGEST_POLL)
                 await waiter.sleep(min(left, _pause(blocked, poll if books.is_shared else None)))
             while not lines.leads(waiter) and (left := deadline - time.monotonic()) > 0:
                 await waiter.sleep(min(left, _LONGEST_SLEEP))
+            if not in_force():
+                return None
 
             # The last try ignores the line, so that a stalled leader can't cause a refusal.
             in_time = time.monotonic() < deadline
@@ -66,6 +77,17 @@ async def wait_for_room(books: Books, request: Request, blocked: Blocked, io: IO
             blocked = verdict
     finally:
         lines.move(waiter, None)
+
+
+def _after_line(blocked: Blocked, lines: Lines) -> Blocked:
+    """Add to a wait for a rate the spans that this process's earlier calls will fill."""
+    standing = blocked.standing
+    claim = standing.claim
+    if not (claim.rule.span and claim.lost):
+        return blocked
+    spans, rest = divmod(lines.wanted.get(claim.key, 0) + claim.lost - 1, claim.amount)
+    wait = max(blocked.wait, spans * claim.rule.span + (blocked.wait if rest + 1 >= standing.needed else 0))
+    return replace(blocked, wait=wait, standing=standing._replace(resets_at=standing.now + wait))
 
 
 def _pause(blocked: Blocked, poll: float | None) -> float:

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any
 from uuid import uuid4
 
@@ -64,6 +65,7 @@ class Ledger(Resident):
             self.books = shared = SharedBooks(store, lease, self.subscribers)
             self.address = repr(shared.store.database)
         self._added_keys: frozenset[str] = frozenset()
+        self._rules: tuple[Rule, ...] = ()
         self.interrupts = False
         self.configure()
 
@@ -80,7 +82,9 @@ class Ledger(Resident):
         self.label_keys = self._added_keys.union(STANDARD_LABELS, named, in_limits) - BUILT_IN
         self.prices = book
         self._doubts = doubts_about(rules, {*STANDARD_LABELS, *named})
-        self._rules = self.books.store.rules = rules
+        self.books.store.define(rules)
+        if rules != self._rules:  # Calls that wait start over when it is another object.
+            self._rules = rules
         self._counts_runs = any("run" in rule.per or "thread" in rule.per for rule in rules)
         self.limited = bool(rules)
 
@@ -94,11 +98,11 @@ class Ledger(Resident):
 
         An `old` hold is exchanged for it in one step, and is gone even if the new one waits or is refused.
         """
-        books = self.books
+        books, rules = self.books, self._rules
         try:
             if self._doubts:
                 check_doubts(self._doubts, demand)
-            claims = claims_of(self._rules, demand)
+            claims = claims_of(rules, demand)
         except ConfigurationError:
             if old:
                 await self.release(old, io)
@@ -108,7 +112,7 @@ class Ledger(Resident):
             await self.release(old, io)
         if not claims:
             return books.keep(Hold(demand, None, io))
-        verdict: Ticket | Refusal
+        verdict: Ticket | Refusal | None
         if unpriced:
             verdict = explain.unpriced(unpriced, demand)
         else:
@@ -121,15 +125,21 @@ class Ledger(Resident):
                 request.behind = books.lines.ahead(claims, None)
             try:
                 first = await books.admit(request, replacing, io)
-                verdict = (
-                    first if isinstance(first, Ticket) else await wait_for_room(books, request, first, io)
-                )
+                if isinstance(first, Ticket):
+                    verdict = first
+                else:
+                    verdict = await wait_for_room(books, request, first, partial(self._in_force, rules), io)
             except StoreError as error:
                 verdict = explain.unreachable(claims[0], demand, error)
         if isinstance(verdict, Ticket):
             return books.keep(Hold(demand, verdict, io))
+        if verdict is None:
+            return await self.hold(demand, io)
         await books.settle(None, unsent_event(demand, "refused", time.time(), verdict.name), io)
         return verdict
+
+    def _in_force(self, rules: tuple[Rule, ...]) -> bool:
+        return rules is self._rules
 
     async def settle(self, hold: Hold, event: UsageEvent, io: IO) -> None:
         """Record a call and charge it in place of its hold, once. No fault or cancellation loses it."""

@@ -27,6 +27,7 @@ class Waiter:
         self.urgent = urgent
         self.place = (not urgent, next(_arrivals))
         self.line: Key | None = None
+        self.wants = 0
         self._loop = asyncio.get_running_loop() if io.is_async else None
         self._signal = asyncio.Event()
         self._signals: SimpleQueue[None] = (
@@ -63,11 +64,17 @@ class Waiter:
 
 
 class Lines:
-    """A call waits only in the line of the counter that blocks it, so one tenant's line holds up no other."""
+    """A call waits only in the line of the counter that blocks it, so one tenant's line holds up no other.
+
+    Attributes:
+        lines: The waiters on each counter, in order.
+        wanted: The least that they will take from it together.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self.lines: dict[Key, list[Waiter]] = {}
+        self.wanted: dict[Key, int] = {}
 
     def ahead(self, claims: Iterable[Claim], waiter: Waiter | None) -> set[Key]:
         """Return the counters on which an earlier call is waiting."""
@@ -80,19 +87,21 @@ class Lines:
         with self._lock:
             return waiter.urgent or waiter.line is None or self._first(waiter.line) is waiter
 
-    def move(self, waiter: Waiter, key: Key | None) -> None:
-        """Take a waiter out of its line, and put it in another if one is given."""
+    def move(self, waiter: Waiter, claim: Claim | None) -> None:
+        """Take a waiter out of its line, and put it in a claim's if one is given."""
         with self._lock:
             if (old := waiter.line) is not None and waiter in (line := self.lines.get(old, [])):
                 was_first = line[0] is waiter
                 line.remove(waiter)
+                self.wanted[old] -= waiter.wants
                 if not line:
-                    del self.lines[old]
+                    del self.lines[old], self.wanted[old]
                 elif was_first:
                     line[0].wake()
-            waiter.line = key
-            if key is not None:
-                bisect.insort(self.lines.setdefault(key, []), waiter, key=attrgetter("place"))
+            waiter.line, waiter.wants = (claim.key, claim.lost) if claim else (None, 0)
+            if claim:
+                self.wanted[claim.key] = self.wanted.get(claim.key, 0) + waiter.wants
+                bisect.insort(self.lines.setdefault(claim.key, []), waiter, key=attrgetter("place"))
 
     def wake(self, keys: Iterable[Key]) -> None:
         """Tell the leaders of some lines that there may be room. It is safe in a finalizer."""
