@@ -155,3 +155,11 @@ def test_a_model_looks_in_its_cache_after_its_start_event(provider, mode):
 
     reply = mode.invoke(model, "Other", {"callbacks": [Handler()]})
     assert (reply.id, len(provider.requests), model.cache) == (replies[0]["id"], 1, False)
+
+
+def test_a_chain_does_not_take_the_handler_for_a_streaming_one(mode):
+    with stream_wanted.set(lambda: True):
+        chunks = mode.stream(
+            RunnableLambda(str) | RunnableLambda(len), 10, {"callbacks": [EnforcingHandler()]}
+        )
+    assert chunks == [2]

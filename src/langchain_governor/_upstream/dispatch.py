@@ -5,13 +5,14 @@ import inspect
 import logging
 import sys
 import warnings
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine
 from contextvars import ContextVar
 from types import MethodType, SimpleNamespace
 from typing import Any, cast
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.language_models import BaseChatModel
 from langchain_core.tracers.context import register_configure_hook
 
 from langchain_governor._io import ASYNC, BLOCKING, drive
@@ -51,31 +52,31 @@ class EnforcingHandler(BaseCallbackHandler):
     """A handler whose errors stop the call, and that can make one call stream.
 
     A model streams under `invoke` when one of its handlers has the two `tap_output` methods, which it checks
-    with `isinstance` after the call has started. So the handler reports such a class while `stream_wanted`.
+    with `isinstance` after the call has started. So while `stream_wanted`, a model is told of such a class.
     """
 
     raise_error = True
     run_inline = True
+    tap_output_iter = tap_output_aiter = None  # That check then ends here, in half the time.
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         wanted = stream_wanted.get()
         cls: type = type(self)
-        return _streaming(cls) if wanted and wanted() else cls
-
-    def __getattr__(self, name: str) -> Any:
-        if name in ("tap_output_iter", "tap_output_aiter") and self.__class__ is not type(self):
-            return _untapped
-        raise AttributeError(name)
+        return _streaming(cls) if wanted and wanted() and _model_asks() else cls
 
 
-def _untapped(run_id: UUID, output: Iterator[Any] | AsyncIterator[Any]) -> Any:
-    return output
+def _model_asks() -> bool:
+    """Say whether a model is calling `isinstance`. A chain that does so goes on to call the methods."""
+    depth = 2
+    while (asker := sys._getframemodulename(depth)) in ("abc", "typing"):
+        depth += 1
+    return asker == BaseChatModel.__module__
 
 
 @functools.cache
 def _streaming(cls: type) -> type:
-    return type(cls.__name__, (cls,), {"tap_output_iter": _untapped, "tap_output_aiter": _untapped})
+    return type(cls.__name__, (cls,), {"tap_output_iter": iter, "tap_output_aiter": aiter})
 
 
 @functools.cache
