@@ -191,3 +191,39 @@ def test_a_bad_policy_says_how_to_fix_it(fields, message):
 def test_the_middleware_needs_a_policy():
     with pytest.raises(ConfigurationError, match=r"ToolPolicy\(tools="):
         ToolPolicyMiddleware(["a"])
+
+
+def server(label):
+    return {"type": "mcp", "server_label": label, "server_url": "http://127.0.0.1:1"}
+
+
+PAYMENTS, DOCS = server("payments"), server("docs")
+
+
+@pytest.mark.parametrize(
+    ("policy", "sent"),
+    [
+        ({"when": lambda tool, request: tool is DOCS}, ["docs"]),
+        ({"when": lambda tool, request: tool is PAYMENTS}, ["payments"]),
+        ({"tools": [DOCS, server("wiki")]}, ["docs", "wiki"]),
+        ({"deny": [PAYMENTS]}, ["docs"]),
+        ({"deny": ["mcp:docs"]}, ["payments"]),
+        ({"deny": ["mcp"], "tools": [DOCS]}, []),
+        ({"tools": ["mcp"]}, ["payments", "docs"]),
+    ],
+    ids=lambda value: "+".join(value),
+)
+def test_each_server_that_a_provider_would_call_is_a_tool_of_its_own(provider, mode, caplog, policy, sent):
+    middleware = [ToolPolicyMiddleware(ToolPolicy(**policy))]
+    mode.invoke(create_agent(provider.model("responses"), [PAYMENTS, DOCS], middleware=middleware), GO)
+    assert [tool["server_label"] for tool in provider.requests[0].body.get("tools", ())] == sent
+    assert "lacks" not in caplog.text
+
+
+@pytest.mark.parametrize("policy", [{"deny": ["code_execution"]}, {"tools": ["google_search"]}], ids=repr)
+def test_a_tool_cannot_ride_in_one_of_geminis_dicts_with_another(provider, policy):
+    tools = [{"google_search": {}, "code_execution": {}}]
+    create_agent(
+        provider.model("gemini"), tools, middleware=[ToolPolicyMiddleware(ToolPolicy(**policy))]
+    ).invoke(GO)
+    assert not provider.requests[0].body.get("tools")

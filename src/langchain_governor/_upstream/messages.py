@@ -26,6 +26,8 @@ _TEXTS = frozenset({"text", "input_text", "output_text"})
 # Blocks that repeat an entry of `tool_calls`.
 _CALLS = frozenset({"tool_use", "tool_call", "function_call", "custom_tool_call", "tool_call_chunk"})
 _UNSENT = frozenset({"type", "id", "index", "status", "signature", "extras", "tool_use_id", "call_id"})
+# In Anthropic's own format, and for OpenAI's custom tools.
+_WRAPPERS = {"tool_result": "content", "custom_tool_call_output": "output"}
 # Encrypted text is base64 of the original: 4/3 characters a byte, at about four bytes a token.
 _SEALED_CHARACTERS = 5
 
@@ -38,10 +40,12 @@ def read_message(message: BaseMessage) -> Parts:
     if parts.role == "assistant":
         for call in (*(fields.get("tool_calls") or ()), *(fields.get("invalid_tool_calls") or ())):
             _add_call(parts, call.get("name"), call.get("args"))
-    if type(content) is str:
-        parts.texts.append(content)
-    else:
+    if type(content) is not str:
         _read(content, parts, bool(parts.calls))
+    elif fields["additional_kwargs"] and is_screenshot(message):
+        _read({"type": "input_image", "image_url": content}, parts, False)
+    else:
+        parts.texts.append(content)
     if fields["name"] and parts.role != "tool":
         parts.texts.append(f":{fields['name']}")
     if parts.role == "assistant":
@@ -78,14 +82,27 @@ def without_thoughts(message: BaseMessage) -> BaseMessage:
     return message if len(kept) == len(message.content) else message.model_copy(update={"content": kept})
 
 
-def nested_results(message: BaseMessage) -> set[int]:
-    """Return the positions of the tool results in a user's message written in Anthropic's own format."""
-    blocks = message.content if isinstance(message.content, list) else []
+def is_screenshot(message: BaseMessage) -> bool:
+    """Say whether a message answers OpenAI's computer tool, which takes a whole image and nothing else."""
+    return bool(message.additional_kwargs.get("type") == "computer_call_output")
+
+
+def nested_results(message: BaseMessage) -> dict[int, str]:
+    """Return the positions of the blocks that wrap a tool's result, and the key of the result in each."""
     return {
-        at
-        for at, block in enumerate(blocks)
-        if isinstance(block, dict) and block.get("type") == "tool_result"
+        at: key
+        for at, block in enumerate(message.content if isinstance(message.content, list) else [])
+        if isinstance(block, dict) and (key := _WRAPPERS.get(str(block.get("type"))))
     }
+
+
+def resumes_hosted_call(message: BaseMessage) -> bool:
+    """Say whether a reply has the result of a provider's tool that an earlier reply called."""
+    if not isinstance(message, AIMessage) or isinstance(message.content, str):
+        return False
+    blocks = [block for block in message.content if isinstance(block, dict)]
+    called = [None, *(block.get("id") for block in blocks)]
+    return any((block.get("tool_use_id") or block.get("tool_call_id")) not in called for block in blocks)
 
 
 def pin[M: BaseMessage](message: M) -> M:
@@ -168,6 +185,10 @@ def _read_block(block: dict[str, Any], parts: Parts, has_calls: bool) -> None:
     else:
         if kind == "tool_result" and parts.role == "user":
             parts.role = "tool"
+        elif kind == "tool_reference":
+            parts.loads += (str(block.get("tool_name")),)
+        elif kind == "compaction" and block.get("content"):  # One with no summary failed.
+            parts.compacts = True
         _read_fields(block, parts)
 
 

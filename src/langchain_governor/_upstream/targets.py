@@ -9,6 +9,7 @@ from langchain_core.runnables import RunnableBinding, RunnableWithFallbacks
 
 from langchain_governor._upstream.binding import binding_in
 from langchain_governor._upstream.per_model import EMPTY, Params, per_model
+from langchain_governor._upstream.stored_history import continues
 from langchain_governor.models.ids import canonical_provider
 from langchain_governor.models.target import Target
 
@@ -28,16 +29,18 @@ class Shape:
         cap: The output cap that is sent, if one is.
         replies: How many replies are asked for.
         thinking_budget: Anthropic rejects a cap that is not above this.
+        continues: The stored reply that it continues: its id, or `True` for the latest in its messages.
     """
 
     target: Target
     cap: int | None = None
     replies: int = 1
     thinking_budget: int = 0
+    continues: str | bool = False
 
     def capped(self, cap: int | None) -> Shape:
         """Return the same shape with another cap."""
-        return Shape(self.target, cap, self.replies, self.thinking_budget)
+        return Shape(self.target, cap, self.replies, self.thinking_budget, self.continues)
 
 
 def shape_of_call(params: Params, metadata: Params, fields: Params, declared_cap: object = None) -> Shape:
@@ -71,17 +74,19 @@ def shape_of_call(params: Params, metadata: Params, fields: Params, declared_cap
         thinking = (
             params.get("reasoning_effort") or params.get("thinking_level") or params.get("thinking_budget")
         )
+    body = params.get("extra_body")
+    asked = {**params, **body} if isinstance(body, dict) else params
+    tier = asked.get("speed") or asked.get("service_tier")
     target = Target(
         provider,
         name,
         responses,
         thinking not in _NOT_THINKING,
-        params.get("speed") or params.get("service_tier"),
+        tier.lower() if isinstance(tier, str) else None,
         isinstance(reasoning, dict) and reasoning.get("mode") == "pro",
     )
-    return Shape(
-        target, _sent_cap(params, responses) or _positive(declared_cap), params.get("n") or 1, budget
-    )
+    cap = _sent_cap(params, responses) or _positive(declared_cap)
+    return Shape(target, cap, params.get("n") or 1, budget, continues(asked, fields))
 
 
 def _positive(value: object) -> int | None:

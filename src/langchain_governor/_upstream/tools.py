@@ -16,18 +16,38 @@ Tool = BaseTool | dict[str, Any]
 ToolOrName = Tool | Callable[..., Any] | str
 
 _FLAG = "parallel_tool_calls"
+_SERVERS = ("mcp:", "mcp_toolset:")
 _O_SERIES = re.compile(r"o\d")
 _CHOICE_WORDS = ("auto", "any", "required", "none")
 
 
 def tool_name(tool: Tool | str) -> str:
-    """Return a tool's name. A provider's own tool that has none goes by its type."""
+    """Return a tool's name. A provider's own that has none goes by its type, as `mcp:docs` for a server."""
     if isinstance(tool, str):
         return tool
     if not isinstance(tool, dict):
         return tool.name
+    if server := tool.get("server_label") or tool.get("mcp_server_name"):
+        return f"{tool.get('type')}:{server}"
     named = tool.get("function", tool)
     return str(named.get("name") or tool.get("type") or next(iter(tool), ""))
+
+
+def tool_names(tool: Tool | str) -> list[str]:
+    """Return the names of all that one entry offers. Gemini takes several of its tools in one dict."""
+    name = tool_name(tool)
+    if (
+        isinstance(tool, dict)
+        and name in tool
+        and not ("type" in tool or "name" in tool or "function" in tool)
+    ):
+        return [name] if "title" in tool else list(tool)
+    return [name]
+
+
+def is_listed(name: str, names: Collection[str]) -> bool:
+    """Say whether a tool is among some names, in which `mcp` stands for every server."""
+    return name in names or (name.startswith(_SERVERS) and name.partition(":")[0] in names)
 
 
 def with_tools(request: Request, tools: list[Tool], withheld: Collection[str]) -> Request:

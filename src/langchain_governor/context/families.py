@@ -74,6 +74,8 @@ class Family:
         sends_thoughts: Whether reasoning in the history is sent back and billed.
         keeps_thoughts: Whether that includes reasoning from before the user's latest message.
         binds_thoughts: Whether the provider rejects reasoning once the history before it has changed.
+        compacts: Whether it ignores all that comes before a compaction block.
+        places_system: Whether it takes a later system message only between a user's turn and the reply.
     """
 
     layers: tuple[str, ...]
@@ -85,6 +87,8 @@ class Family:
     sends_thoughts: bool = True
     keeps_thoughts: bool = False
     binds_thoughts: bool = False
+    compacts: bool = False
+    places_system: bool = False
 
     def weights(self) -> tuple[Framing, tuple[tuple[str, float], ...]]:
         """Return the framing, and the weights of the tokenizer's traits."""
@@ -143,6 +147,8 @@ def _claude(name: str) -> Family:
         rates=media.claude_rates(high_resolution=recent),
         keeps_thoughts=version >= ((4, 5) if line == "opus" else (4, 6)),
         binds_thoughts=(5, 1) <= version < _NEWEST,
+        compacts=True,
+        places_system=True,
     )
 
 

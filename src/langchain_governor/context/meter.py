@@ -32,6 +32,8 @@ class Parts:
         sealed: An estimate of the tokens in encrypted results of provider-side tools.
         hosted: Whether the provider ran tools of its own for it.
         cache_write: The longest-lived prompt cache marker on it.
+        loads: The deferred tools that a search in it found.
+        compacts: Whether it has Anthropic's summary of all before it.
     """
 
     role: Role
@@ -43,6 +45,8 @@ class Parts:
     sealed: int = 0
     hosted: bool = False
     cache_write: CacheWrite = None
+    loads: tuple[str, ...] = ()
+    compacts: bool = False
 
 
 def longer_lived(first: CacheWrite, second: CacheWrite) -> CacheWrite:

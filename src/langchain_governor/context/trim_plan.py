@@ -27,12 +27,12 @@ class Plan(NamedTuple):
     allowances: dict[int, float]
 
 
-def _turn_starts(roles: Sequence[Role]) -> list[int]:
+def _turn_starts(roles: Sequence[Role], resuming: Collection[int]) -> list[int]:
     """A turn is one message, or an assistant's message with everything up to its last tool result."""
     starts: list[int] = []
     caller = -1
     for index, role in enumerate(roles):
-        if role == "tool" and starts:
+        if (role == "tool" or index in resuming) and starts:
             while starts[-1] > caller >= 0:
                 starts.pop()
         else:
@@ -52,16 +52,24 @@ def _share(sizes: dict[int, float], room: float) -> dict[int, float]:
     return allowances
 
 
-def plan_trim(roles: Sequence[Role], sizes: Sequence[float], pinned: Collection[int], room: float) -> Plan:
+def plan_trim(
+    roles: Sequence[Role],
+    sizes: Sequence[float],
+    pinned: Collection[int],
+    room: float,
+    resuming: Collection[int] = (),
+    summary: int | None = None,
+) -> Plan:
     """Plan a request of at most `room` tokens, or the smallest there is if none fits.
 
     System messages, the task and the latest turn always stay. So does the user's message that the kept turns
     answer. The task is the first user message, unless some messages are `pinned` in its place.
+    A provider's `summary` stays too. A reply that is `resuming` a call is in that call's turn.
     """
-    starts = _turn_starts(roles)
+    starts = _turn_starts(roles, resuming)
     turns = list(pairwise([*starts, len(roles)]))
     must_stay = {*(pinned or ([roles.index("user")] if "user" in roles else ()))}
-    must_stay.update(index for index, role in enumerate(roles) if role == "system")
+    must_stay.update(index for index, role in enumerate(roles) if role == "system" or index == summary)
     totals = [0.0, *accumulate(sizes)]
     costs = [totals[end] - totals[start] for start, end in turns]
     stays = [not must_stay.isdisjoint(range(start, end)) for start, end in turns]

@@ -11,10 +11,12 @@ from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 from langchain_governor._upstream.errors import Unwind
+from langchain_governor._upstream.stored_history import is_stored
 from langchain_governor._upstream.usage import Reading
 from langchain_governor._upstream.windows import listed_profile
 from langchain_governor.engine.counting import count_reply, note_billed
 from langchain_governor.engine.demands import cache_write_of
+from langchain_governor.engine.stored_history import stored_tokens
 from langchain_governor.models.event import UsageEvent, new_event
 from langchain_governor.models.money import from_picodollars
 from langchain_governor.models.price_book import Charge
@@ -72,6 +74,8 @@ def events_of(call: Call, reading: Reading, error: BaseException | None) -> list
         usage, fields["count_source"] = _estimate(call, reading), "estimate"
     elif (call.counted or call.place.binding) and not reading.inflated:
         note_billed(call.count(), usage.input_tokens)
+    if reading.response_id and reading.message and is_stored(reading.message):
+        stored_tokens.put(reading.response_id, usage.input_tokens + usage.output_tokens)
     lifetime = cache_write_of(call.count(), call.params) if usage.cache_write_tokens else None
 
     events = []

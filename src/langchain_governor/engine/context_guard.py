@@ -11,6 +11,7 @@ from langchain_governor._io import IO
 from langchain_governor._settings import check_choice
 from langchain_governor._upstream.context_errors import ContextLimitError, is_too_long, stated_window
 from langchain_governor._upstream.messages import billed_input
+from langchain_governor._upstream.targets import shape_of
 from langchain_governor.context.budget import ContextBudget, OnLimit
 from langchain_governor.context.cache import RecentCache
 from langchain_governor.context.snapshot import ContextSnapshot, ContextWarning, WarningKind
@@ -135,7 +136,7 @@ class Guard:
         """Trim to a local count of `aim`, and lower that for good if the best count is still over `limit`."""
         first_aim, smallest = aim, None
         while True:
-            messages = trim(prompt.messages, whole, aim)
+            messages = trim(prompt.messages, whole, aim, shape_of(prompt.model).continues is True)
             count = prompt.count(messages, self._counter)
             if count.total >= self.budget.preflight_at(limit):
                 count = await prompt.preflight(messages, count, io)

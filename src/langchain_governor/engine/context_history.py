@@ -5,7 +5,7 @@ checkpointer is therefore recognised, and one that was edited in place is counte
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any, cast
@@ -72,11 +72,15 @@ class Carried:
         thoughts: The reasoning that the provider would read if the history ended here.
         cache_write: The dearest cache marker.
         has_media: Whether there has been an attachment.
+        loaded: The deferred tools that searches have found.
+        start: The index of the first message that the provider reads, which has its latest summary.
     """
 
     thoughts: float
     cache_write: CacheWrite
     has_media: bool
+    loaded: frozenset[str] = frozenset()
+    start: int | None = None
 
 
 # The totals before the first message.
@@ -132,18 +136,24 @@ class Entry:
             or parts.hidden_thoughts
             or parts.media
             or parts.cache_write
+            or parts.loads
+            or parts.compacts
             or self.carried.thoughts
         ):
             self._carry(meter, parts)
 
     def _carry(self, meter: Meter, parts: Parts) -> None:
         family, before = meter.family, self.carried
+        if parts.compacts and family.compacts:
+            self.tokens, before = self.own, replace(before, thoughts=0.0, start=self.index)
         thoughts = meter.thoughts(parts) if family.sends_thoughts else 0.0
         self.own += thoughts
         if family.keeps_thoughts or parts.role != "user":
             thoughts += before.thoughts
         cache_write = longer_lived(before.cache_write, parts.cache_write)
-        self.carried = Carried(thoughts, cache_write, before.has_media or bool(parts.media))
+        has_media = before.has_media or bool(parts.media)
+        loaded = before.loaded.union(parts.loads) if parts.loads else before.loaded
+        self.carried = Carried(thoughts, cache_write, has_media, loaded, before.start)
 
 
 class _Head:

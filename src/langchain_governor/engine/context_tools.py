@@ -20,12 +20,16 @@ _DECLARATION_BYTES = 4096
 
 @dataclass(slots=True)
 class Declared:
-    """The tokens of one tool or response format, or of all of a request's together."""
+    """The tokens of one tool or response format, or of all of a request's together.
+
+    Those of a tool that counts only once a search has found it are in `deferred`, with its name.
+    """
 
     tokens: float
     digest: int
     cache_write: CacheWrite = None
     forced: bool = False
+    deferred: tuple[tuple[str, float], ...] = ()
 
 
 _Reader = Callable[[Meter, Any], Declared]
@@ -50,7 +54,7 @@ def count_tools(
         framing = meter.framing
         forced = forced or (tool_choice is not None and schemas.forces_a_tool(tool_choice))
         tokens += framing.tools + framing.forced * forced + framing.shared_system * has_system
-    return Declared(tokens, digest, declared.cache_write, forced)
+    return Declared(tokens, digest, declared.cache_write, forced, declared.deferred)
 
 
 def _recall(meter: Meter, read: _Reader, item: object, label: object, source: object) -> Declared:
@@ -81,18 +85,21 @@ def _recall_one(meter: Meter, read: _Reader, item: object) -> Declared:
 def _read_tools(meter: Meter, tools: Sequence[Any]) -> Declared:
     each = [_recall_one(meter, _read_tool, tool) for tool in tools]
     cache_write = reduce(longer_lived, [one.cache_write for one in each])
-    return Declared(sum(one.tokens for one in each), hash(tuple(one.digest for one in each)), cache_write)
+    tokens, digest = sum(one.tokens for one in each), hash(tuple(one.digest for one in each))
+    return Declared(
+        tokens, digest, cache_write, deferred=tuple(pair for one in each for pair in one.deferred)
+    )
 
 
 def _read_tool(meter: Meter, tool: Any) -> Declared:
     options = schemas.tool_options(tool)
-    counts = [meter.function(function) for function in schemas.read_functions(tool)]
+    functions = list(schemas.read_functions(tool))
+    counts = [meter.function(function) for function in functions]
     tokens = sum(tokens for tokens, _ in counts) + schemas.built_in_tokens(tool)
-    return Declared(
-        0 if options.get("defer_loading") else tokens,
-        hash(tuple(d for _, d in counts)),
-        cache_marker(options),
-    )
+    digest = hash(tuple(d for _, d in counts))
+    if options.get("defer_loading") and functions:
+        return Declared(0, digest, cache_marker(options), deferred=((functions[0].name, tokens),))
+    return Declared(tokens, digest, cache_marker(options))
 
 
 def _read_format(meter: Meter, response_format: Any) -> Declared:

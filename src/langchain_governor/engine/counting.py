@@ -98,11 +98,13 @@ def count_request(
             prompt = count_history(meter, (system,))[0]
             cache_write = longer_lived(cache_write, prompt.carried.cache_write)
         system_tokens, system_digest = prompt.tokens, prompt.digest
-    setting = hash((target, system_digest, declared.digest, declared.forced))
+    last, tool_tokens = entries[-1] if entries else None, declared.tokens
+    if declared.deferred and last:
+        tool_tokens += sum(tokens for name, tokens in declared.deferred if name in last.carried.loaded)
+    setting = hash((target, system_digest, declared.digest, declared.forced, tool_tokens))
     framing = meter.framing
-    fixed = framing.request + framing.thinking * target.thinking + system_tokens + declared.tokens
+    fixed = framing.request + framing.thinking * target.thinking + system_tokens + tool_tokens
 
-    last = entries[-1] if entries else None
     total = local = round(fixed + last.tokens + last.carried.thoughts if last else fixed)
     source = meter.source
     if last:
@@ -117,7 +119,7 @@ def count_request(
         source,
         local,
         system_tokens,
-        declared.tokens,
+        tool_tokens,
         cache_write,
         messages,
         entries,
@@ -161,9 +163,9 @@ def note_billed(count: RequestCount, input_tokens: int) -> None:
 
 def _correction(entries: list[Entry], setting: int, fixed: float) -> int | None:
     """Return how far the local count was out on the latest billed request that this one continues."""
-    reply = entries[-1].reply
+    reply, start = entries[-1].reply, entries[-1].carried.start or 0
     for _ in range(_ANCHOR_DEPTH):
-        if reply <= 0:
+        if reply <= start:
             break
         asked = entries[reply - 1]
         if not entries[reply].hosted and (billed := _billed.get((setting, asked.digest))):

@@ -14,6 +14,7 @@ from langchain_governor.context.meter import longer_lived
 from langchain_governor.engine.counting import RequestCount, load_vocabulary, vocabulary_pending
 from langchain_governor.engine.labels import Place, labels_at
 from langchain_governor.engine.run import new_id
+from langchain_governor.engine.stored_history import with_stored
 from langchain_governor.limits.demand import Demand
 from langchain_governor.models import catalog
 from langchain_governor.models.target import Target
@@ -91,6 +92,8 @@ def size_demand(
     demand: Demand, ledger: Ledger, shape: Shape, limits: ModelLimits, count: RequestCount, params: Params
 ) -> None:
     """Fill in a demand's worst case."""
+    if shape.continues:
+        count = with_stored(count, shape.continues)
     ceiling = demand.input_tokens = count.ceiling
     demand.expected_input_tokens = count.total
     largest, window = limits

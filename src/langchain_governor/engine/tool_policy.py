@@ -9,7 +9,7 @@ from pydantic import Field, StrictBool, ValidationInfo, field_validator, model_v
 
 from langchain_governor._settings import Settings
 from langchain_governor._upstream.hooks import Request
-from langchain_governor._upstream.tools import Tool, ToolOrName, tool_name
+from langchain_governor._upstream.tools import Tool, ToolOrName, is_listed, tool_name, tool_names
 
 if TYPE_CHECKING:
     ToolList = Collection[ToolOrName]
@@ -68,7 +68,11 @@ class ToolPolicy(Settings):
     def objects(self) -> list[Tool]:
         """The tools that the policy gives the agent: those given as objects, and not denied."""
         denied = self.denied
-        return [t for t in self.tools or () if isinstance(t, (BaseTool, dict)) and tool_name(t) not in denied]
+        return [
+            tool
+            for tool in self.tools or ()
+            if isinstance(tool, (BaseTool, dict)) and not any(is_listed(n, denied) for n in tool_names(tool))
+        ]
 
     @property
     def denied(self) -> frozenset[str]:
@@ -82,7 +86,7 @@ class ToolPolicy(Settings):
 
 
 def _names(tools: Collection[Any]) -> frozenset[str]:
-    return frozenset(map(tool_name, tools))
+    return frozenset(name for tool in tools for name in tool_names(tool))
 
 
 def _as_tool(entry: object) -> Tool | str:

@@ -11,7 +11,7 @@ from langchain_governor._io import IO
 from langchain_governor._upstream.deep_agents import GENERAL_PURPOSE, HARNESS_TOOLS, subagent_of
 from langchain_governor._upstream.hooks import Request
 from langchain_governor._upstream.tool_gate import blocked_here
-from langchain_governor._upstream.tools import Tool, tool_name, with_tools
+from langchain_governor._upstream.tools import Tool, is_listed, tool_name, tool_names, with_tools
 from langchain_governor.engine.tool_policy import ToolPolicy
 from langchain_governor.errors import NEAR_MISS, suggest
 
@@ -57,34 +57,32 @@ class ToolRules:
         names = list(map(getattr, request.tools, repeat("name"), repeat(None)))  # A dict has none.
         if not blocked and names == self._passed:
             return request
-        tools: dict[str, Tool] = {tool_name(tool): tool for tool in request.tools}
+        present = set(map(tool_name, request.tools))
         # A middleware can register only tools that run here. A provider's own are added to each request.
-        added = [tool for name, tool in self._provider_tools.items() if name not in tools]
-        if added:
-            tools |= {tool_name(tool): tool for tool in added}
+        added = [tool for name, tool in self._provider_tools.items() if name not in present]
+        tools = [*request.tools, *added]
         if not self._spelling_checked:
-            self._check_spelling(tools)
-        withheld = tools.keys() & (self._denied | blocked)
-        if self._allowed is not None:
-            withheld |= tools.keys() - self._allowed
-        if when := self.policy.when:
-            for name, tool in tools.items():
-                if (
-                    name not in withheld
-                    and name not in self._exempt
-                    and not await io.resolve(when(tool, request))
-                ):
-                    withheld.add(name)
-        if not withheld and not added:
+            self._check_spelling([name for tool in tools for name in tool_names(tool)])
+        denied, when = self._denied | blocked, self.policy.when
+        kept: list[Tool] = []
+        for tool in tools:
+            parts = tool_names(tool)
+            if all(self._lists(name, denied) for name in parts) and (
+                not when or parts[0] in self._exempt or await io.resolve(when(tool, request))
+            ):
+                kept.append(tool)
+        if len(kept) == len(tools) and not added:
             if not when and None not in names:
                 self._passed = names
             return request
-        kept = [tool for tool in (*request.tools, *added) if tool_name(tool) not in withheld]
-        return with_tools(request, kept, withheld)
+        return with_tools(request, kept, set(map(tool_name, tools)) - set(map(tool_name, kept)))
+
+    def _lists(self, name: str, denied: Collection[str]) -> bool:
+        return not is_listed(name, denied) and (self._allowed is None or is_listed(name, self._allowed))
 
     def permits(self, offered: Collection[str] | None, name: str) -> bool:
         """Say whether this agent may run a tool. `offered` is its last request's tools, when `when` chose."""
-        if name in self._denied or (self._allowed is not None and name not in self._allowed):
+        if not self._lists(name, self._denied):
             return False
         return offered is None or name in offered or name in self._exempt
 
@@ -103,6 +101,8 @@ class ToolRules:
         named = self._denied | (self.policy.allowed or frozenset())
         unnamed = [name for name in present if name not in named]
         for name in sorted(named.difference(present, self._own_tools)):
+            if any(is_listed(other, [name]) for other in present):
+                continue
             if name not in self._denied or difflib.get_close_matches(name, unnamed, cutoff=NEAR_MISS):
                 logger.warning(
                     "ToolPolicy names %r, which this agent lacks. %s", name, suggest(name, present)

@@ -5,40 +5,72 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 
-from langchain_governor._upstream.messages import is_pinned, nested_results, read_content, without_thoughts
+from langchain_governor._upstream.messages import (
+    is_pinned,
+    is_screenshot,
+    nested_results,
+    read_content,
+    resumes_hosted_call,
+    without_thoughts,
+)
+from langchain_governor._upstream.stored_history import unstored
 from langchain_governor.context.meter import Meter
-from langchain_governor.context.trim_plan import plan_trim
+from langchain_governor.context.trim_plan import Plan, plan_trim
 from langchain_governor.engine.counting import RequestCount
 
 _MARK = "\n[... {:,} characters cut to fit the context window ...]\n"
 _MEDIA_MARK = "[{} cut to fit the context window]"
 
 
-def trim(messages: Sequence[BaseMessage], count: RequestCount, limit: float) -> list[BaseMessage]:
-    """Return the messages to send so that the request's local count is within `limit`, if any are so few."""
-    meter, entries = count.meter, count.entries
-    history = count.messages
-    room = limit - count.local + (entries[-1].tokens + entries[-1].carried.thoughts - 1 if entries else 0)
-    pinned = [index for index, message in enumerate(history) if is_pinned(message)]
-    plan = plan_trim([entry.role for entry in entries], [entry.own for entry in entries], pinned, room)
+def trim(
+    messages: Sequence[BaseMessage], count: RequestCount, limit: float, is_stored: bool
+) -> list[BaseMessage]:
+    """Return the messages to send so that the request's local count is within `limit`, if any are so few.
+
+    If the history `is_stored` at the provider, a shorter one is sent whole in its place.
+    """
+    meter, history = count.meter, count.messages
+    plan = _plan(count, limit)
+    if not plan.allowances and len(plan.kept) == len(history):
+        return list(messages)
+    order = plan.kept
+    if meter.family.places_system:  # One whose neighbours are gone joins the system prompt.
+        cut = max({*range(len(history))}.difference(order), default=-1)
+        order = sorted(order, key=lambda index: index > cut or count.entries[index].role != "system")
     kept = [
         _shorten(history[index], plan.allowances[index], meter)
         if index in plan.allowances
         else history[index]
-        for index in plan.kept
+        for index in order
     ]
-    if meter.family.binds_thoughts and (plan.allowances or len(kept) < len(history)):
+    if meter.family.binds_thoughts:
         kept = [without_thoughts(message) for message in kept]
-    return [*messages[: len(messages) - len(history)], *kept]
+    return [*messages[: len(messages) - len(history)], *(map(unstored, kept) if is_stored else kept)]
+
+
+def _plan(count: RequestCount, limit: float) -> Plan:
+    entries, history = count.entries, count.messages
+    room = limit - count.local + (entries[-1].tokens + entries[-1].carried.thoughts - 1 if entries else 0)
+    summary = entries[-1].carried.start if entries else None
+    return plan_trim(
+        [entry.role for entry in entries],
+        [entry.own if entry.index >= (summary or 0) else 0 for entry in entries],
+        [index for index, message in enumerate(history) if is_pinned(message)],
+        room,
+        {index for index, message in enumerate(history) if resumes_hosted_call(message)},
+        summary,
+    )
 
 
 def _shorten(message: BaseMessage, allowance: float, meter: Meter) -> BaseMessage:
+    if is_screenshot(message):
+        return message
     allowance -= meter.framing.message
     content: Any
     if nested := nested_results(message):
         share = allowance / len(nested)
         content = [
-            {**block, "content": _shorten_content(block.get("content"), share, meter)}
+            {**block, nested[at]: _shorten_content(block.get(nested[at]), share, meter)}
             if at in nested
             else block
             for at, block in enumerate[Any](message.content)
