@@ -2,6 +2,7 @@
 
 import asyncio
 import builtins
+import contextvars
 import functools
 from collections import deque
 from types import MappingProxyType
@@ -23,6 +24,7 @@ from langchain_governor import (
     UsageCallbackHandler,
     UsageRecorder,
     agentic_function,
+    cost_labels,
 )
 from langchain_governor.functions import session_scope
 from langchain_governor.testing import ScriptedChatModel
@@ -156,3 +158,53 @@ def test_two_tasks_can_be_inside_one_scope(store, runtime):
 
     session, _ = asyncio.run(main())
     assert (store.root_path / session.id / "session.jsonl").read_text().count('"rate"') == 2
+
+
+def test_a_scope_in_a_generator_that_gets_a_new_context_for_each_item_is_told_the_fix(store):
+    def items():
+        with session_scope(store, "s"):
+            yield
+
+    generator = items()
+    contextvars.Context().run(next, generator)
+    with pytest.raises(ConfigurationError, match="between one yield and the next"):
+        contextvars.Context().run(next, generator)
+
+
+def test_a_returned_coroutine_has_the_labels_around_its_await(runtime):
+    job = agentic_function(lambda runtime: runtime.aexec("Hi"))(runtime)
+    with cost_labels(user="u-17"):
+        asyncio.run(job)
+    assert runtime.recorder.summary(user="u-17").calls == 1
+
+
+def test_a_function_that_outlasts_its_chain_stays_one_run(runtime):
+    begun, chain_over = asyncio.Event(), asyncio.Event()
+
+    @agentic_function
+    async def work(runtime):
+        await runtime.aexec("First.")
+        begun.set()
+        await chain_over.wait()
+        await runtime.aexec("Second.")
+
+    async def start(_):
+        task = asyncio.create_task(work(runtime))
+        await begun.wait()
+        return [task]
+
+    async def main():
+        config = {"callbacks": [UsageCallbackHandler(runtime.recorder)]}
+        [task] = await RunnableLambda(start).ainvoke(None, config)
+        chain_over.set()
+        await task
+
+    asyncio.run(main())
+    first, second = runtime.recorder.events()
+    assert first.labels["run"] == second.labels["run"]
+
+
+def test_a_set_of_other_objects_does_not_hide_what_is_beside_it(runtime, script):
+    data = {"text": "word " * 999, "seen": {bytes([number]) for number in range(250)}}
+    agentic_function(lambda data, runtime: runtime.exec("Pick."))(data, runtime)
+    assert data["text"] in script.prompts[0]

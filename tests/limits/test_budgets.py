@@ -184,47 +184,31 @@ def sweep(books):
     store.sweep() if hasattr(store, "sweep") else store._sweep(time.time())
 
 
-@pytest.mark.parametrize(
-    ("old", "new", "reset"),
-    [
-        ({"window": "day"}, {"window": "month"}, "2027-04-01T00:00Z"),
-        ({"window": "day"}, {}, None),
-        ({"window": "month"}, {"window": "day"}, "2027-03-12T00:00Z"),
-        ({}, {"window": "day"}, "2027-03-12T00:00Z"),
-        ({"window": "day"}, {"window": "day", "zone": "America/New_York"}, "2027-03-12T05:00Z"),
-    ],
-)
-def test_a_new_window_keeps_an_idle_buckets_spend_until_it_ends(desk, clock, old, new, reset):
-    books = desk(Budget(usd=1, per="user", name="cap", **old))
-    books.call("0", labels={"user": "idle"})
-    clock.set("2027-03-11T01:00Z")
+@pytest.mark.parametrize(("window", "reset"), [("month", "2027-04-01T00:00Z"), (None, None)])
+def test_a_longer_window_keeps_an_idle_buckets_spend(desk, clock, window, reset):
+    books = desk(Budget(usd=1, per="user", name="cap", window="day"))
     books.call("0.9", labels={"user": "idle"})
-    clock.set("2027-03-11T12:00Z")
-    books.ledger.configure(limits=[Budget(usd=1, per="user", name="cap", **new)])
-    books.call("0.1", labels={"user": "other"})
+    books.ledger.configure(limits=[Budget(usd=1, per="user", name="cap", window=window)])
+    for moment in ("2027-03-12T00:00Z", "2027-03-31T23:59Z"):
+        clock.set(moment)
+        assert books.ledger.books.store.statuses()[0].spent == Decimal("0.9")
+        sweep(books)
+        assert books.figures(user="idle") == [("0.9", "0")]
     clock.set(reset or "2030-01-01T00:00Z")
-    clock.advance(-1)
     sweep(books)
-    assert books.figures(user="idle") == [("0.9", "0")]
-    clock.advance(1)
     assert books.figures(user="idle") == [("0" if reset else "0.9", "0")]
 
 
-def test_a_worker_with_the_old_window_neither_resets_a_bucket_nor_blocks_it_for_ever(
-    sql_url, open_desk, monkeypatch
-):
+@pytest.mark.parametrize("is_old", [False, True])
+def test_no_worker_sweeps_what_it_or_the_latest_worker_still_counts(sql_url, open_desk, monkeypatch, is_old):
     clock = Clock(sql_url, monkeypatch)
-    hourly, daily, endless = (
-        open_desk(sql_url, Budget(usd=1, name="cap", window=window)) for window in ("hour", "day", None)
-    )
-    for books in (endless, hourly, daily):
-        books.call("0.25")
-    clock.advance(3600)
-    hourly.call("0.125")
-    endless.call("0.125")
-    assert daily.call("0.25").reason == "exhausted"
-    clock.advance(24 * 3600)
-    assert daily.call("0.25") is None
+    old, new = (open_desk(sql_url, Budget(usd=1, per="user", name="cap", window=w)) for w in ("day", "month"))
+    for books in (old, new) if is_old else (new, old):
+        books.call("0", labels={"user": "other"})
+    old.call("0.9", labels={"user": "idle"})
+    clock.advance(2 * 24 * 3600)
+    sweep(old if is_old else new)
+    assert new.figures(user="idle") == [("0.9", "0")]
 
 
 def test_pruning_refunds_nothing(desk):

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import itertools
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -185,15 +186,27 @@ def test_new_limits_reach_the_calls_that_wait(desk, clock, is_async):
     books.call()
     line = [books.queue(is_async=is_async) for _ in range(2)]
     books.ledger.configure(limits=[RateLimit(requests=9), Budget(calls=1, timeout=0)])
-    verdicts = [future.result(PATIENCE) for future in line]
-    assert sorted(type(verdict).__name__ for verdict in verdicts) == ["Hold", "Refusal"]
+    assert [type(future.result(PATIENCE)).__name__ for future in line] == ["Hold", "Refusal"]
 
 
-def test_the_same_limits_again_do_not_start_a_wait_over(desk):
-    books = desk(Budget(usd=1, timeout=0.3))
+def test_a_waiting_call_is_outside_a_new_limit_on_a_label_that_it_was_not_asked_for(desk, clock):
+    books = desk(RateLimit(requests=1))
+    books.call()
+    line = [books.queue() for _ in range(2)]
+    books.ledger.configure(limits=[Budget(calls=1, per="org")])
+    assert all(isinstance(future.result(PATIENCE), Hold) for future in line)
+
+
+def test_new_limits_do_not_start_a_wait_over(desk):
+    books, amounts = desk(Budget(usd=1, timeout=0.3)), itertools.count(9)
     books.hold("1")
     waiter = books.start("1")
-    until(lambda: books.ledger.configure(limits=[Budget(usd=1, timeout=0.3)]) or waiter.done())
+
+    def reloaded_and_done():
+        books.ledger.configure(limits=[Budget(usd=1, timeout=0.3), Budget(calls=next(amounts))])
+        return waiter.done()
+
+    until(reloaded_and_done)
     assert waiter.result().reason == "timeout"
 
 

@@ -58,8 +58,10 @@ def test_a_call_that_cannot_wait_is_not_blocked_by_a_lapsed_hold(stalled):
 
 def test_a_worker_gets_a_moment_to_renew_as_after_an_outage_that_the_other_did_not_see(stalled, monkeypatch):
     worker, hold, other = stalled
-    renewing = SimpleNamespace(sleep=lambda _: worker.ledger.books.store.renew([hold.ticket]))
-    monkeypatch.setattr("langchain_governor.stores.sql.time", renewing)
+    renewing = SimpleNamespace(
+        monotonic=time.monotonic, sleep=lambda _: worker.ledger.books.store.renew([hold.ticket])
+    )
+    monkeypatch.setattr("langchain_governor.usage.shared_books.time", renewing)
     assert other.hold("0.7", can_wait=False).reason == "timeout"
     assert other.figures()[0] == ("0", "0.9")
 

@@ -83,7 +83,8 @@ def test_a_hold_that_was_reaped_is_not_given_up_twice(sqlite_url, open_desk, mon
     books = open_desk(sqlite_url, CAP)
     hold = books.hold("0.5")
     clock.advance(31)
-    assert len(list((books if is_own else open_desk(sqlite_url, CAP)).ledger.books.store.reap(()))) == 1
+    store = (books if is_own else open_desk(sqlite_url, CAP)).ledger.books.store
+    assert len(list(store.reap(store.lapsed(())))) == 1
     books.settle(hold, "0.2")
     assert books.figures() == [("0.2", "0")]
 
@@ -218,7 +219,7 @@ def test_a_walk_leaves_the_same_rows_with_the_memo_as_without(tmp_path, open_des
                 clock.advance(draw.choice([0.3, 7, 61, 1_900]))
             elif step == "tend":
                 books.recorder.grant("cap", 1, user=user)
-                list(store.reap(()))
+                list(store.reap(store.lapsed(())))
                 store.sweep()
                 store.forget_runs([user])
             elif holds:

@@ -186,12 +186,16 @@ def test_a_failure_to_connect_gives_the_cause_and_no_password(postgres_url, form
     assert f"governor@{place}" in repr(wrong.recorder)
 
 
-def test_a_reader_leaves_no_files_that_the_owner_could_not_write(tmp_path, open_desk, monkeypatch):
+@pytest.mark.parametrize(("bits", "other_group"), [(0o644, 0), (0o664, 1)])
+def test_a_reader_leaves_no_files_that_the_owner_could_not_write(
+    tmp_path, open_desk, monkeypatch, bits, other_group
+):
     path = tmp_path / "usage.db"
     url = f"sqlite:///{path}"
     books = open_desk(url, Budget(usd=1))
     books.call("0.5")
-    path.chmod(0o644)
+    path.chmod(bits)
+    monkeypatch.setattr(os, "getegid", lambda: path.stat().st_gid + other_group)
     monkeypatch.setattr(os, "geteuid", lambda: path.stat().st_uid + 1)
     assert statuses(url)[0][3] == "0.5"
     books.recorder.close()

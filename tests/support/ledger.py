@@ -137,7 +137,7 @@ class Clock:
 
     def __init__(self, url, monkeypatch):
         self.now = None
-        monkeypatch.setattr("langchain_governor.stores.sql._LAST_CHANCE_SECONDS", 0)
+        monkeypatch.setattr("langchain_governor.usage.shared_books._LAST_CHANCE_SECONDS", 0)
         self._url = url if url and url.startswith("postgres") else None
         if self._url:
             self._run("CREATE TABLE test_clock AS SELECT CAST(0 AS BIGINT) AS now")

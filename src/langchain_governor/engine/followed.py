@@ -19,5 +19,8 @@ def followed_id() -> UUID | None:
 
 def run_of_block(block: Scope) -> Run | None:
     """Return the run of the enclosing `one_run`, which is that of a followed runnable around it."""
-    run_id = enclosing_run_id(config_in(block.entered)) if block.entered else None
-    return chain_run(run_id) if run_id is not None and run_id in followed else block.run
+    if block.run is None or block.entered is None:
+        return None
+    if (run_id := enclosing_run_id(config_in(block.entered))) is not None and run_id in followed:
+        block.run.joined = chain_run(run_id)  # Kept, since the block may outlast the runnable.
+    return block.run.joined or block.run

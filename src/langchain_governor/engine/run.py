@@ -34,15 +34,17 @@ class Run:
         ledgers: The ledgers that may keep a counter for the run.
         metadata: What a checkpointed run was invoked with. A resumption that leaves a label out keeps it.
         resumable: Whether a checkpoint can bring the run back after this object is gone.
+        joined: The run that it turned out to be inside, and that its calls are charged to.
     """
 
-    __slots__ = ("id", "ledgers", "metadata", "resumable")
+    __slots__ = ("id", "joined", "ledgers", "metadata", "resumable")
 
     def __init__(self) -> None:
         self.id = new_id()
         self.ledgers: set[Ledger] = set()
         self.metadata: Mapping[str, object] = {}
         self.resumable = False
+        self.joined: Run | None = None
 
     def __del__(self) -> None:
         if not self.resumable:

@@ -66,7 +66,8 @@ def _call(definition: Definition, parent: Frame | None, args: tuple[Any, ...], k
 
 
 async def _carry_on(frame: Frame, block: Scope, coroutine: Awaitable[Any]) -> Any:
-    with scope.set(block):
+    here = scope.get()  # As for any `async def`, the labels are those around the `await`.
+    with scope.set(here if here.run else here._replace(run=block.run, entered=block.entered)):
         frame.enter()
         return await _complete(frame, lambda: coroutine)
 

@@ -135,21 +135,26 @@ class session_scope:
         return self._session
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self._finish(self._leave(), error)
+        self._finish(self._leave(error), error)
 
     async def __aenter__(self) -> Session:
         return self.__enter__()
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        await asyncio.shield(asyncio.to_thread(self._finish, self._leave(), error))
+        await asyncio.shield(asyncio.to_thread(self._finish, self._leave(error), error))
 
-    def _leave(self) -> Journal:
+    def _leave(self, error: BaseException | None) -> Journal:
         for entry in self._entered[::-1]:
             with suppress(ValueError, RuntimeError):  # It is another context's.
                 current_journal.reset(entry[0])
                 self._entered.remove(entry)
                 return entry[1]
-        return self._entered.pop()[1]  # An abandoned generator's is committed too.
+        self._finish(self._entered.pop()[1], error)
+        raise ConfigurationError(
+            "A session_scope ended in another context than it began in, so some of its calls may not be "
+            "stored. That happens in a generator which is abandoned, or a sync one that a web server runs. "
+            "Open a scope between one yield and the next."
+        )
 
     def _finish(self, journal: Journal, error: BaseException | None) -> None:
         try:

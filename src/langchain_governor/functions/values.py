@@ -108,8 +108,10 @@ def _(value: date | time | Decimal | UUID | PurePath) -> object:
 
 @_stand_in.register(set)
 @_stand_in.register(frozenset)
-def _(value: Set[object]) -> object:
-    return sorted(value, key=describe)  # In one order in every process, so that a prompt stays cached.
+def _(value: Set[Any]) -> object:
+    """In one order in every process, so that a prompt stays cached. Other members may have no order."""
+    kinds = set(map(type, value))
+    return sorted(value) if kinds <= {str} or kinds <= {int, float} else value
 
 
 if sys.version_info >= (3, 15):

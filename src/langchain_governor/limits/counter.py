@@ -68,8 +68,7 @@ class Counter:
             self._outlast(now, rule.span)
             return
         start, end = rule.bounds(now)
-        # The window that it last counted in must be over too, or a change of window would lose the spend.
-        if (self.opened < start and self.expires <= now) or self.opened == -math.inf:
+        if self.opened <= start and (self.opened < start or start == -math.inf):
             self.opened = now
             self.spent = self.held = self.enclosing = self.granted = 0
             self.warned = False

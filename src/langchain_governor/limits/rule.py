@@ -17,7 +17,7 @@ AmountFunction = Callable[[Mapping[str, str]], Any]
 Key = tuple[str | None, ...]
 
 
-@dataclass(kw_only=True)
+@dataclass(eq=False, kw_only=True)
 class Rule:
     """One limit as plain data, which is also how a store keeps its definition.
 
@@ -61,12 +61,9 @@ class Rule:
             bounds = self._bounds = window_bounds(self.window, time_zone(self.zone), now)
         return bounds
 
-    def moves_window_of(self, earlier: Rule) -> bool:
-        """Say whether this is an earlier budget with another window, whose counters must end with the new."""
-        return self.identity == earlier.identity and (self.window, self.zone) != (
-            earlier.window,
-            earlier.zone,
-        )
+    def still_counts(self, opened: float, now: float) -> bool:
+        """Say whether a counter began in this budget's present window, whatever window it last had."""
+        return not self.span and opened >= self.bounds(now)[0]
 
     def claim(self, labels: Mapping[str, str], amount: int) -> Claim:
         """Return an empty claim on the bucket that some labels fall in."""

@@ -41,11 +41,9 @@ class StoredCounter(Counter):
     terms: Row = ()
     figures: Row = ()
 
-    def has_news(self) -> bool:
-        """Say whether a call that took nothing has changed the turn, or found that the window ends sooner."""
-        if not self.terms:
-            return self.turn is not None
-        return bool(self.turn != self.terms[0] or self.expires < self.terms[2])
+    def has_new_turn(self) -> bool:
+        """Say whether the turn is other than the row's."""
+        return self.turn != (self.terms[0] if self.terms else None)
 
 
 def select_counters(ids: Sequence[str]) -> Statement:
@@ -56,12 +54,6 @@ def select_counters(ids: Sequence[str]) -> Statement:
 @lru_cache(maxsize=64)
 def _select_counters(count: int) -> str:
     return f"SELECT {COUNTER_COLUMNS} FROM governor_counters WHERE id IN ({marks(range(count)) or 'NULL'})"
-
-
-def chosen_counters(dialect: str, condition: str, limit: str = "") -> str:
-    """Return the clause for a write to many counters. Waiting for those in use could deadlock."""
-    skip = "FOR UPDATE SKIP LOCKED" if dialect == "postgresql" else ""
-    return f"WHERE id IN (SELECT id FROM governor_counters WHERE {condition} {limit} {skip})"
 
 
 def _store_log(log: list[tuple[float, int]]) -> str:

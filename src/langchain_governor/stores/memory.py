@@ -32,15 +32,6 @@ class MemoryStore:
     def __str__(self) -> str:
         return "memory"
 
-    def define(self, rules: Sequence[Rule]) -> None:
-        """Put limits in force."""
-        moved = {rule.identity: rule for rule in rules if any(map(rule.moves_window_of, self.rules))}
-        with self._lock:
-            self.rules, now = rules, time.time()
-            for key, counter in self._counters.items() if moved else ():
-                if key[0] in moved:
-                    counter.advance(moved[key[0]].claim_on(key[1:], counter.amount), now)
-
     def admit(self, request: Request, replacing: Ticket | None) -> Ticket | Blocked:
         """Give up an earlier hold, if there is one, and decide on a call."""
         with self._lock:
@@ -112,7 +103,12 @@ class MemoryStore:
 
     def _sweep(self, now: float) -> None:
         """Drop the counters whose window is over. Doing so each time they double keeps the cost level."""
-        self._counters = {key: counter for key, counter in self._counters.items() if counter.expires > now}
+        rules = {rule.identity: rule for rule in self.rules}
+        self._counters = {
+            key: counter
+            for key, counter in self._counters.items()
+            if counter.expires > now or (key[0] in rules and rules[key[0]].still_counts(counter.opened, now))
+        }
         runs = ((run, {key for key in keys if key in self._counters}) for run, keys in self._runs.items())
         self._runs = {run: keys for run, keys in runs if keys}
         self._sweep_at = max(_FIRST_SWEEP, 2 * len(self._counters))

@@ -3,7 +3,6 @@
 import logging
 import math
 import os
-import time
 from collections.abc import Callable, Collection, Iterator, Sequence, Set
 
 from langchain_governor.errors import StoreError
@@ -13,10 +12,9 @@ from langchain_governor.limits.rule import Claim, Rule
 from langchain_governor.limits.settlement import Found, Ticket, lapse, settle
 from langchain_governor.limits.verdict import LimitStatus, LimitWarning
 from langchain_governor.models.event import UsageEvent
-from langchain_governor.stores import event_table
-from langchain_governor.stores.counter_rows import Counters, chosen_counters, select_counters
+from langchain_governor.stores import event_table, schema
+from langchain_governor.stores.counter_rows import Counters, select_counters
 from langchain_governor.stores.database import Database, Memo, Row, Statement, UnstorableError, Work
-from langchain_governor.stores.definitions import store_rules
 from langchain_governor.stores.event_queries import EventQueries
 from langchain_governor.stores.rows import (
     Lapse,
@@ -25,13 +23,18 @@ from langchain_governor.stores.rows import (
     marks,
     microseconds,
     store_call,
+    to_json,
 )
 from langchain_governor.stores.status import stored_statuses
+from langchain_governor.stores.sweep import chosen, sweep
 
 logger = logging.getLogger("langchain_governor")
 
 _BATCH = 500
-_LAST_CHANCE_SECONDS = 2.0
+_DEFINE = (
+    "INSERT INTO governor_limits (id, name, definition, defined_us) VALUES (?, ?, ?, ?) "
+    "ON CONFLICT (id) DO UPDATE SET definition = excluded.definition, defined_us = excluded.defined_us"
+)
 _ADD_HOLD = "INSERT INTO governor_holds (id, expires_us, call) VALUES (?, ?, ?)"
 _DROP_HOLD = "DELETE FROM governor_holds WHERE id = ?"
 _FIND_HOLD = (
@@ -64,10 +67,6 @@ class SqlStore:
     def __str__(self) -> str:
         return str(self.database)
 
-    def define(self, rules: Sequence[Rule]) -> None:
-        """Put limits in force. Their definitions are written with the next use."""
-        self.rules = rules
-
     def admit(self, request: Request, replacing: Ticket | None) -> Ticket | Blocked:
         """Give up an earlier hold, if there is one, and decide on a call."""
         self._define()
@@ -90,7 +89,7 @@ class SqlStore:
                 verdicts.append(ticket)
             else:
                 verdicts.append(verdict)
-                if not replacing and not any(counter.has_news() for counter in mine):
+                if not replacing and not any(counter.has_new_turn() for counter in mine):
                     return []
             return writes + counters.save(claims)
 
@@ -161,15 +160,15 @@ class SqlStore:
         for batch in _batches([event_table.store_text(run) for run in runs]):
             of_runs = f"run IN ({marks(batch)})"
             held = f"SELECT run FROM governor_counters WHERE {of_runs} AND held <> '0'"
-            self._delete_counters(f"{of_runs} AND run NOT IN ({held})", batch + batch)
+            idle = chosen(self.database, f"{of_runs} AND run NOT IN ({held})")
+            self.database.write(f"DELETE FROM governor_counters {idle}", batch + batch)
             _, (left,) = self.database.fetch((f"SELECT run FROM governor_counters WHERE {of_runs}", batch))
             busy.update(event_table.load_text(run) for (run,) in left)
         return busy
 
     def sweep(self) -> bool:
         """Drop a batch of the counters whose window is over, and say whether there may be more."""
-        now, _ = self.database.fetch()
-        return self._delete_counters("expires_us <= ?", [microseconds(now)], f"LIMIT {_BATCH}") == _BATCH
+        return sweep(self.database, self.rules)
 
     def renew(self, tickets: Sequence[Ticket]) -> None:
         """Give holds a whole lease again."""
@@ -185,17 +184,15 @@ class SqlStore:
             ],
         )
 
-    def reap(self, spared: Collection[str]) -> Iterator[UsageEvent]:
-        """Charge each hold whose lease has run out for its input, and yield its `lost` event.
-
-        It first gives their workers a moment to renew, since the store may have been down until just now.
-        """
+    def lapsed(self, spared: Collection[str]) -> list[Row]:
+        """Return the holds whose lease has run out."""
         now, _ = self.database.fetch()
         lapsed = ("SELECT id, call FROM governor_holds WHERE expires_us <= ?", [microseconds(now)])
-        holds = [hold for hold in self.database.fetch(lapsed)[1][0] if hold[0] not in spared]
-        if holds:
-            time.sleep(min(self.lease / 3, _LAST_CHANCE_SECONDS))
-        for hold_id, call in holds:
+        return [hold for hold in self.database.fetch(lapsed)[1][0] if hold[0] not in spared]
+
+    def reap(self, lapsed: list[Row]) -> Iterator[UsageEvent]:
+        """Charge each of those holds that is still not renewed for its input, and yield its `lost` event."""
+        for hold_id, call in lapsed:
             if self._lapse(hold_id, lost := load_call(call)):
                 yield lost.event
 
@@ -234,14 +231,18 @@ class SqlStore:
             logger.error("A call was charged, but its event could not be stored. %s", error)
             self.database.transact(locks, reads, work, ids=ids)
 
-    def _delete_counters(self, condition: str, params: Sequence[object], limit: str = "") -> int:
-        chosen = chosen_counters(self.database.dialect, condition, limit)
-        return self.database.write(f"DELETE FROM governor_counters {chosen}", params)
-
     def _define(self) -> None:
-        if (rules := self.rules) is not self._defined:
-            store_rules(self.database, rules)
-            self._defined = rules
+        if (rules := self.rules) is self._defined:
+            return
+        self.database.transact(
+            [schema.LOCK],
+            (),
+            lambda now, rows, memo: [
+                (_DEFINE, (digest((r.identity,)), r.name, to_json(r.definition()), microseconds(now)))
+                for r in rules
+            ],
+        )
+        self._defined = rules
 
 
 def _claims(ticket: Ticket) -> dict[str, Claim]:

@@ -180,8 +180,10 @@ class SQLite(Database):
         """Even a reader makes those files, with the database's mode. Only root's are given to the owner."""
         if sys.platform == "win32" or not self._path.exists() or Path(f"{self._path}-wal").exists():
             return False
-        file = self._path.stat()
-        return os.geteuid() not in (0, file.st_uid) and not file.st_mode & stat.S_IWGRP
+        file, folder = self._path.stat(), self._path.parent.stat()
+        group = folder.st_gid if folder.st_mode & stat.S_ISGID else os.getegid()
+        writable = stat.S_IWGRP if group == file.st_gid else stat.S_IWOTH
+        return os.geteuid() not in (0, file.st_uid) and not file.st_mode & writable
 
     def _disconnect(self) -> None:
         cursor, self._cursor = self._cursor, None

@@ -4,28 +4,23 @@ import json
 
 from langchain_governor.limits.counter import Counter
 from langchain_governor.limits.explain import overview
-from langchain_governor.limits.rule import Claim
+from langchain_governor.limits.rule import Claim, Rule
 from langchain_governor.limits.settlement import lapse
 from langchain_governor.limits.verdict import LimitStatus
 from langchain_governor.stores.counter_rows import COUNTER_COLUMNS, load_counter
 from langchain_governor.stores.database import Database
-from langchain_governor.stores.definitions import READ_DEFINITIONS, load_rules
-from langchain_governor.stores.rows import load_call, microseconds
+from langchain_governor.stores.rows import load_call
 
 
 def stored_statuses(database: Database) -> list[LimitStatus]:
     """Return each bucket in use, fullest first, then each unused limit of the recorder that started last."""
     now, (limits, holds) = database.fetch(
-        READ_DEFINITIONS,
+        ("SELECT id, definition, defined_us FROM governor_limits", ()),
         ("SELECT expires_us, call FROM governor_holds", ()),
     )
-    rules = load_rules(limits)
+    rules = {limit_id: Rule(**json.loads(definition)) for limit_id, definition, _ in limits}
     buckets: dict[str, tuple[Claim, Counter]] = {}
-    for row in database.rows(
-        f"SELECT limit_id, labels, {COUNTER_COLUMNS} FROM governor_counters "
-        "WHERE expires_us IS NULL OR expires_us > ?",
-        [microseconds(now)],
-    ):
+    for row in database.rows(f"SELECT limit_id, labels, {COUNTER_COLUMNS} FROM governor_counters"):
         if rule := rules.get(row[0]):
             labels, counter = json.loads(row[1]), load_counter(row[2:])
             buckets[row[2]] = rule.claim_on([labels.get(key) for key in rule.per], counter.amount), counter

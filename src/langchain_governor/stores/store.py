@@ -15,14 +15,12 @@ from langchain_governor.stores.event_source import EventSource
 class Store(Protocol):
     """Keeps counters, holds and events. Each method is one atomic step, and may raise `StoreError`."""
 
+    # The limits in force. A SQL store writes their definitions with its next use.
     rules: Sequence[Rule]
 
     @property
     def events(self) -> EventSource:
         """The read side."""
-
-    def define(self, rules: Sequence[Rule]) -> None:
-        """Put limits in force. A SQL store writes their definitions with its next use."""
 
     def admit(self, request: Request, replacing: Ticket | None) -> Ticket | Blocked:
         """Give up an earlier hold, if there is one, and decide on a call."""

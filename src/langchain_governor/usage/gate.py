@@ -23,11 +23,11 @@ _LONGEST_POLL = 0.1
 
 
 async def wait_for_room(
-    books: Books, request: Request, blocked: Blocked, in_force: Callable[[], bool], io: IO
-) -> Ticket | Refusal | None:
+    books: Books, request: Request, blocked: Blocked, refresh: Callable[[], None], io: IO
+) -> Ticket | Refusal:
     """Keep asking for a call that was blocked, in its turn, until it is admitted or must be refused.
 
-    It returns `None` if the limits that the call was asking of are no longer `in_force`.
+    Before each try, `refresh` brings its claims up to date with the limits.
     """
     if blocked.reason != "busy":
         return refusal_of(blocked)
@@ -62,8 +62,7 @@ async def wait_for_room(
                 await waiter.sleep(min(left, _pause(blocked, poll if books.is_shared else None)))
             while not lines.leads(waiter) and (left := deadline - time.monotonic()) > 0:
                 await waiter.sleep(min(left, _LONGEST_SLEEP))
-            if not in_force():
-                return None
+            refresh()
 
             # The last try ignores the line, so that a stalled leader can't cause a refusal.
             in_time = time.monotonic() < deadline

@@ -65,7 +65,6 @@ class Ledger(Resident):
             self.books = shared = SharedBooks(store, lease, self.subscribers)
             self.address = repr(shared.store.database)
         self._added_keys: frozenset[str] = frozenset()
-        self._rules: tuple[Rule, ...] = ()
         self.interrupts = False
         self.configure()
 
@@ -82,9 +81,7 @@ class Ledger(Resident):
         self.label_keys = self._added_keys.union(STANDARD_LABELS, named, in_limits) - BUILT_IN
         self.prices = book
         self._doubts = doubts_about(rules, {*STANDARD_LABELS, *named})
-        self.books.store.define(rules)
-        if rules != self._rules:  # Calls that wait start over when it is another object.
-            self._rules = rules
+        self._rules = self.books.store.rules = rules
         self._counts_runs = any("run" in rule.per or "thread" in rule.per for rule in rules)
         self.limited = bool(rules)
 
@@ -98,11 +95,11 @@ class Ledger(Resident):
 
         An `old` hold is exchanged for it in one step, and is gone even if the new one waits or is refused.
         """
-        books, rules = self.books, self._rules
+        books = self.books
         try:
             if self._doubts:
                 check_doubts(self._doubts, demand)
-            claims = claims_of(rules, demand)
+            claims = claims_of(self._rules, demand)
         except ConfigurationError:
             if old:
                 await self.release(old, io)
@@ -112,7 +109,7 @@ class Ledger(Resident):
             await self.release(old, io)
         if not claims:
             return books.keep(Hold(demand, None, io))
-        verdict: Ticket | Refusal | None
+        verdict: Ticket | Refusal
         if unpriced:
             verdict = explain.unpriced(unpriced, demand)
         else:
@@ -128,18 +125,27 @@ class Ledger(Resident):
                 if isinstance(first, Ticket):
                     verdict = first
                 else:
-                    verdict = await wait_for_room(books, request, first, partial(self._in_force, rules), io)
+                    refresh = partial(self._refresh, request, self._rules, self.label_keys)
+                    verdict = await wait_for_room(books, request, first, refresh, io)
             except StoreError as error:
                 verdict = explain.unreachable(claims[0], demand, error)
         if isinstance(verdict, Ticket):
             return books.keep(Hold(demand, verdict, io))
-        if verdict is None:
-            return await self.hold(demand, io)
         await books.settle(None, unsent_event(demand, "refused", time.time(), verdict.name), io)
         return verdict
 
-    def _in_force(self, rules: tuple[Rule, ...]) -> bool:
-        return rules is self._rules
+    def _refresh(self, request: Request, rules: tuple[Rule, ...], keys: frozenset[str]) -> None:
+        """Give a waiting call the limits in force, but for those that need what it was not asked for."""
+        if rules is self._rules:
+            return
+        demand, unread = request.demand, self.label_keys - keys
+        rules = tuple(
+            rule
+            for rule in self._rules
+            if unread.isdisjoint((*rule.per, *rule.where))
+            and (demand.input_cost is not None or rule.unit != "usd")
+        )
+        request.claims = claims_of(rules, demand)
 
     async def settle(self, hold: Hold, event: UsageEvent, io: IO) -> None:
         """Record a call and charge it in place of its hold, once. No fault or cancellation loses it."""

@@ -25,6 +25,7 @@ from langchain_governor.usage.subscribers import Subscribers, logger
 _THREADS = 8
 _RETRY_SECONDS = 0.5
 _EXIT_SECONDS = 5.0
+_LAST_CHANCE_SECONDS = 2.0
 # Beyond this many pending writes, refusals go unrecorded. Charges are never dropped.
 _MOST_PENDING_REFUSALS = 10_000
 
@@ -229,11 +230,12 @@ class SharedBooks(Books):
         # After an outage, live workers get time to renew the leases that ran out in it.
         if time.monotonic() < self.store.database.failed_at + self.store.lease / 3:
             return False
-        lost = False
-        for event in self.store.reap({ticket.id for ticket in self._tickets()}):
-            lost = True
+        lapsed = self.store.lapsed({ticket.id for ticket in self._tickets()})
+        if lapsed:  # This process may not have seen the outage.
+            time.sleep(min(self.store.lease / 3, _LAST_CHANCE_SECONDS))
+        for event in self.store.reap(lapsed):
             self._announce(event, [])
-        return lost
+        return bool(lapsed)
 
     def _tend(self) -> float:
         """Do the keeper's round, and return the seconds until the next."""
