@@ -238,3 +238,13 @@ def test_a_slip_in_a_heading_is_answered_with_the_right_form(write, content, fix
 def test_limits_given_beside_the_file_are_a_list(write, limits):
     with pytest.raises(ConfigurationError, match="limits= takes a list"):
         LLMRegistry.from_file(write(A), limits=limits)
+
+
+def test_a_name_with_a_dot_is_told_to_use_quotes(write):
+    with pytest.raises(ConfigurationError, match=r'\[profiles\."gpt-5\.4"\]'):
+        LLMRegistry.from_file(write('[profiles.gpt-5.4]\nmodel = "openai:gpt-5.4"\n'))
+
+
+def test_an_override_clears_a_link_with_empty_text(write):
+    registry = LLMRegistry.from_file(write(f'{LAYERS}{A}{B}cheaper = "a"\n{ACME}profiles.b.cheaper = ""\n'))
+    assert (registry["b"].profile.cheaper, registry.resolve("b", org="acme").profile.cheaper) == ("a", None)

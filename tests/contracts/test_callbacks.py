@@ -105,7 +105,7 @@ def test_we_foresee_which_openai_api_is_used(provider, options):
 @pytest.mark.parametrize("api", APIS)
 def test_the_list_behind_a_models_profile_can_be_read_by_name(provider, api):
     model = provider.model(api, **{"model": "grok-4.3"} if api == "xai" else {})
-    listed = model_limits(target_of(model)).max_output
+    listed = model_limits.__wrapped__(target_of(model)).max_output
     assert listed == model.profile["max_output_tokens"], "`data._profiles._PROFILES` moved"
 
 

@@ -25,6 +25,7 @@ from langchain_governor import (
     cost_labels,
 )
 from langchain_governor.registry import recent
+from langchain_governor.registry.caller import caller_config
 from langchain_governor.testing import ScriptedChatModel
 from tests.support.provider import MODELS, TARIFF, Reply
 
@@ -389,3 +390,62 @@ def test_a_bare_runnable_keeps_tenants_cached_replies_apart(mode, provider_env):
     for org in ("acme", "globex", None, "acme"):
         mode.invoke(registry["writer"].runnable, "Hi", {"metadata": {"org": org}})
     assert [event.status for event in registry.recorder.events()] == ["ok", "ok", "ok", "cached"]
+
+
+@pytest.mark.parametrize(
+    ("options", "org"),
+    [
+        ({"default": "triage"}, "acme"),
+        ({"selector": lambda request, models: "triage"}, "acme"),
+        ({"selector": lambda request, models: models["triage"]}, "acme"),
+        ({"selector": lambda request, models: models.resolve("classify", org="globex")}, "globex"),
+    ],
+)
+def test_an_agent_on_a_tenants_model_stays_that_tenants_unless_another_is_chosen(
+    provider, provider_env, options, org
+):
+    registry = registry_of(override({"org": "acme"}, triage={"temperature": 0.25}))
+    own = registry.resolve("answer", org="acme").runnable
+    create_agent(own, middleware=[registry.model_router(**options)]).invoke({"messages": "Hi"})
+    assert registry.recorder.events()[0].labels["org"] == org
+    assert provider.requests[0].body.get("temperature") == (0.25 if org == "acme" else None)
+
+
+def test_a_label_function_with_no_answer_leaves_the_resolved_label(provider_env):
+    registry = registry_of(recorder=UsageRecorder(labels={"org": lambda config: None}))
+    registry.resolve("answer", org="acme").invoke("Hi", labelled(org="forged"))
+    registry["writer"].invoke("Hi", labelled(org="forged"))
+    assert [event.labels.get("org") for event in registry.recorder.events()] == ["acme", None]
+
+
+def test_a_key_function_gets_the_labels_of_a_bare_models_call_and_only_during_it(provider_env, mode):
+    asked = []
+    registry = registry_of(api_keys={"writer": lambda labels: asked.append(labels) or "key"})
+    mode.invoke(registry["writer"].runnable, "Hi", labelled(org="acme"))
+    assert (asked, caller_config()) == ([{"org": "acme"}], None)
+
+
+def test_a_limit_on_a_misspelt_model_is_refused_but_not_one_on_another_model():
+    def build(model):
+        return registry_of(recorder=UsageRecorder(limits=[Budget(calls=1, where={"model": model})]))
+
+    with pytest.raises(ConfigurationError, match=r"Did you mean 'gpt-5\.4-mini'"):
+        build("gpt-5.4-mnii")
+    for model in ("gpt-5.4-nano", "gpt-5.9-mini", "my-own"):
+        assert build(model).recorder.status(model=model)
+
+
+@pytest.mark.parametrize(
+    "keywords",
+    [
+        {"openai_proxy": "http://bob:hunter2@127.0.0.1:1"},
+        {"default_query": {"key": "hunter2"}},
+        {"secret_key": "hunter2"},
+        {"extra_body": {"accessToken": "hunter2"}},
+        {"default_headers": {"x-functions-key": "hunter2"}},
+    ],
+)
+def test_a_secret_in_a_profile_is_refused_unquoted(keywords):
+    with pytest.raises(ConfigurationError, match="looks like a secret") as caught:
+        ChatModelProfile(model=GPT, model_kwargs=keywords)
+    assert "hunter2" not in str(caught.value)

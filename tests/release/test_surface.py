@@ -16,7 +16,7 @@ import langchain_governor
 
 ROOT = Path(__file__).resolve().parents[2]
 SOURCE = ROOT / "src" / "langchain_governor"
-STANDARD_LIBRARY = {"_asdict", "_exit", "_fields", "_getframe", "_make", "_replace"}
+STANDARD_LIBRARY = {"_asdict", "_exit", "_fields", "_getframe", "_getframemodulename", "_make", "_replace"}
 
 
 def page(name):

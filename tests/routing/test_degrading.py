@@ -1,5 +1,6 @@
 """Fallbacks, cheaper and larger models, by every way of calling."""
 
+import contextlib
 import json
 import socket
 import threading
@@ -473,3 +474,99 @@ def test_the_guard_may_trim_a_request_to_fit_the_only_fallback(provider, mode):
     turns = [(role, "word " * 200) for role in ("user", "assistant") * 15]
     assert mode.invoke(agent, {"messages": [*turns, ("user", "Well?")]})["messages"][-1].text == "Spare"
     assert provider.requests[-1].input_tokens < 2_000
+
+
+def events(*bodies):
+    return "".join(f"data: {json.dumps(body)}\n\n" for body in bodies)
+
+
+LIMITED = {"code": "rate_limit_exceeded", "message": "Slow down."}
+RESPONSE = {"id": "resp_1", "object": "response", "created_at": 1, "model": "gpt-5.4-mini", "output": []}
+
+
+@pytest.mark.parametrize(
+    ("event", "moves"),
+    [
+        ({"type": "response.failed", "response": RESPONSE | {"status": "failed", "error": LIMITED}}, True),
+        ({"type": "error", **LIMITED}, True),
+        ({"type": "error", "error": LIMITED}, True),
+        ({"error": {"code": 502, "message": "Bad gateway."}}, True),
+        ({"type": "error", "code": "invalid_prompt", "message": "rate_limit_exceeded: no."}, False),
+    ],
+)
+def test_an_outage_inside_openais_stream_falls_back(provider, mode, event, moves):
+    fail_all_but(provider, "spare", Reply(body=events(event)))
+    registry = with_fallback(GPT, model_kwargs={"use_responses_api": True})
+    with contextlib.nullcontext() if moves else pytest.raises(ValueError, match="invalid_prompt"):
+        mode.stream(registry["main"], "Hi")
+    assert len(provider.requests) == 1 + moves
+
+
+def test_one_model_on_two_tiers_cools_down_on_each_apart(provider, ask):
+    provider.respond = lambda request: DOWN if request.body.get("service_tier") else Reply("Standard")
+    flex = {"model": GPT, "model_kwargs": {"service_tier": "flex"}, "fallbacks": ["standard"]}
+    registry = registry_of(main=flex, standard={"model": GPT})
+    assert [ask(registry) for _ in range(5)] == ["Standard"] * 5
+    assert len(provider.requests) == 5 + 3
+
+
+def test_a_cached_reply_does_not_show_that_a_provider_is_up(provider):
+    registry = with_fallback(GPT, cache=True)
+    registry["main"].invoke("Known")
+    fail_all_but(provider, "spare")
+    for number in range(6):
+        registry["main"].invoke(f"New {number}")
+        registry["main"].invoke("Known")
+    assert sum(request.model != "spare" for request in provider.requests) == 1 + 3
+
+
+@pytest.mark.parametrize("link", ["fallbacks", "cheaper"])
+@pytest.mark.parametrize(
+    "broken", [{"model": GPT, "api_key_env": "UNSET_KEY"}, {"model": GPT}], ids=["key", "404"]
+)
+def test_a_stand_in_that_cannot_be_used_is_passed_over(provider, ask, caplog, link, broken):
+    answers = {
+        "spare": Reply("Served"),
+        "claude-sonnet-4-6": DOWN if link == "fallbacks" else Reply("Served"),
+    }
+    provider.respond = lambda request: answers.get(request.model, Reply(status=404))
+    links = {"fallbacks": ["broken", "spare"]} if link == "fallbacks" else {"cheaper": "broken"}
+    limits = [Budget(usd=100, where={"user": "u"})]
+    registry = registry_of(
+        limits, main={"model": CLAUDE, **links}, broken=broken, spare={"model": "openai:spare"}
+    )
+    with registry.recorder.spend("ocr", usd=85, user="u"):
+        pass
+    assert ask(registry, config={"metadata": {"user": "u" if link == "cheaper" else "other"}}) == "Served"
+    assert "'broken' cannot stand in" in caplog.text
+
+
+def test_a_cheaper_model_with_no_price_is_passed_over(provider, ask):
+    registry = registry_of(
+        [Budget(usd=100)], main={"model": CLAUDE, "cheaper": "free"}, free={"model": "openai:mine"}
+    )
+    with registry.recorder.spend("ocr", usd=85):
+        pass
+    ask(registry)
+    assert ("free", "cheaper, but it has no price") in registry.recorder.events()[-1].routing.passed_over
+
+
+@pytest.mark.parametrize(
+    ("choice", "sent"),
+    [
+        ("required", {"type": "any"}),
+        ("none", {"type": "none"}),
+        ({"type": "function", "function": {"name": "look"}}, {"type": "tool", "name": "look"}),
+    ],
+)
+@pytest.mark.parametrize("routed", [False, True])
+def test_a_fallback_gets_the_tool_choice_in_its_own_form(provider, choice, sent, routed):
+    fail_all_but(provider, "claude-sonnet-4-6")
+    registry = registry_of(main={"model": GPT, "fallbacks": ["spare"]}, spare={"model": CLAUDE})
+    if routed:
+        forcing = wrap_model_call(lambda request, handler: handler(request.override(tool_choice=choice)))
+        agent = create_agent(registry["main"].runnable, [look], middleware=[forcing, registry.model_router()])
+        agent.invoke({"messages": "Hi"})
+    else:
+        registry["main"].bind_tools([look], tool_choice=choice).invoke("Hi")
+    assert provider.requests[-1].body["tool_choice"] == sent

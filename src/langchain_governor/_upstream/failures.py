@@ -1,14 +1,22 @@
 """Tells a provider's outage from other failures, and whether any of a failed reply had been streamed."""
 
+import re
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.exceptions import ModelError
+from langchain_core.exceptions import (
+    ModelAuthenticationError,
+    ModelError,
+    ModelNotFoundError,
+    ModelPermissionDeniedError,
+)
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage
+from langchain_core.outputs import LLMResult
 
+from langchain_governor._upstream.usage import read_result
 from langchain_governor.errors import GovernorError
 
 # By name, because each SDK brings its own HTTP library and errors in mid-stream come through unwrapped.
@@ -17,6 +25,18 @@ _TRANSPORT_ERRORS = frozenset(
 )
 # Anthropic reports these inside a stream whose status was 200.
 _STREAM_ERRORS = ("overloaded_error", "api_error", "rate_limit_error", "timeout_error")
+_STREAM_CODES = (
+    "rate_limit_exceeded",
+    "server_error",
+    "server_is_overloaded",
+    "408",
+    "429",
+    "500",
+    "502",
+    "503",
+    "504",
+)
+_CODE = re.compile(r"(?:ResponseError\(code=')?([a-z_]+)[':]")
 
 
 def is_outage(error: BaseException) -> bool:
@@ -38,9 +58,18 @@ def _says_outage(error: BaseException) -> bool:
     status = getattr(error, "status_code", None) or getattr(error, "code", None)
     if isinstance(status, int) and status >= 400:
         return status in (408, 429) or status >= 500
+    # In a stream, `langchain-openai` gives the code only as the start of a message.
+    code = _CODE.match(str(error)) if type(error) is ValueError else None
+    if str(code[1] if code else status).startswith(_STREAM_CODES):
+        return True
     body = getattr(error, "body", None)
     detail = body.get("error") if isinstance(body, dict) else None
     return isinstance(detail, dict) and detail.get("type") in _STREAM_ERRORS
+
+
+def is_unusable(error: BaseException) -> bool:
+    """Return whether the provider has no such model, or none for this key."""
+    return isinstance(error, ModelNotFoundError | ModelAuthenticationError | ModelPermissionDeniedError)
 
 
 def shows_something(chunk: BaseMessage) -> bool:
@@ -62,10 +91,12 @@ class Attempt:
     Attributes:
         streamed: Part of the reply went out to whoever was listening.
         failed: The model itself failed, rather than the middleware around it.
+        cached: The reply came from a cache, and so says nothing of the provider.
     """
 
     streamed: bool = False
     failed: bool = False
+    cached: bool = False
 
 
 attempt: ContextVar[Attempt | None] = ContextVar("governor_attempt", default=None)
@@ -84,6 +115,10 @@ class _Watcher(BaseCallbackHandler):
     def on_stream_event(self, event: Any, **kwargs: Any) -> None:
         if (current := attempt.get()) and event.get("event") == "content-block-delta":
             current.streamed = True
+
+    def on_llm_end(self, response: LLMResult, **kwargs: Any) -> None:
+        if (current := attempt.get()) and response.llm_output is None:
+            current.cached = read_result(response).cached
 
     def on_llm_error(self, error: BaseException, **kwargs: Any) -> None:
         if current := attempt.get():

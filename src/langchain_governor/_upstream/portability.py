@@ -66,6 +66,20 @@ def portable_settings(settings: dict[str, Any], model: Any, dialect: Dialect) ->
     return settings if ported.keys() == settings.keys() else ported
 
 
+def portable_choice(choice: Any, dialect: Dialect) -> Any:
+    """Spell OpenAI's or Anthropic's `tool_choice` as another provider's `bind_tools` takes it."""
+    word = choice
+    if isinstance(choice, dict):
+        kind = choice.get("type")
+        if kind == "function" and dialect.family != "openai":
+            word = choice.get("function", choice).get("name")
+        elif kind in ("tool", "any", "auto", "none") and dialect.family != "anthropic":
+            word = choice.get("name") or kind
+    if dialect.family == "anthropic" and word in ("required", "none"):  # It takes these for tools' names.
+        return "any" if word == "required" else {"type": "none"}
+    return word
+
+
 def portable_tools(tools: list[Any], dialect: Dialect) -> list[Any]:
     """Drop cache markers from tools, unless the model reads them."""
     # Only a dict, which has no such attribute, or a tool with extras can hold a marker.

@@ -75,5 +75,5 @@ def rejected_reply(error: Exception, schema: Any) -> AIMessage | None:
     if "choices" in body:
         return AIMessage(body["choices"][0]["message"].get("content") or "")
     parts = [part for item in body.get("output", ()) for part in item.get("content") or ()]
-    cut = {"finish_reason": "length"} if body.get("status") == "incomplete" else {}
+    cut = {"incomplete_details": body.get("incomplete_details")}
     return AIMessage("".join(part.get("text", "") for part in parts), response_metadata=cut)

@@ -98,6 +98,9 @@ def _with_consequences(
     for name in _MERGED_BY_KEY:
         if isinstance(changes.get(name), Mapping):
             changes[name] = {**fields.get(name, {}), **changes[name]}
+    for name in ("cheaper", "larger"):
+        if changes.get(name) == "":  # TOML has no null.
+            changes[name] = None
     after = {**fields, **changes}
     if _destination(after) != _destination(fields):
         changes.setdefault("api_key_env", None)  # A key goes only to the server that it was named for.

@@ -1,6 +1,7 @@
 """Which models there are, what each is for, and how tenants differ."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import date
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
@@ -22,6 +23,7 @@ from langchain_governor.config.problems import word
 from langchain_governor.errors import ConfigurationError, meant_for, suggest
 from langchain_governor.limits.label_values import BUILT_IN, bare_model
 from langchain_governor.limits.rule import Rule
+from langchain_governor.models import catalog
 from langchain_governor.models.cooldown import Cooldown
 from langchain_governor.models.profile import ChatModelProfile
 
@@ -104,6 +106,11 @@ class ModelPlan(Settings):
                 raise ConfigurationError(
                     f"The limit {rule.name!r} would never apply: where.model names the profile {model!r}. "
                     f"Write its model, {by_name[model].model!r}. For a priced tool, rename the profile."
+                )
+            if model and (meant := _misspelt(bare_model(model), self.profiles.values())):
+                raise ConfigurationError(
+                    f"The limit {rule.name!r} would never apply: no model is named {model!r}. "
+                    f"Did you mean {meant!r}?"
                 )
 
     @field_validator("version", mode="before")
@@ -200,3 +207,13 @@ class ModelPlan(Settings):
                 raise ValueError(
                     f"{place}.profiles.{key}.model_kwargs.extra_body.{name}: that field is locked."
                 )
+
+
+def _misspelt(name: str, profiles: Iterable[ChatModelProfile]) -> str | None:
+    """Return the catalog's model that a name is a slip for. One with other digits may be a later model."""
+    digits = [*filter(str.isdigit, name)]
+    alike = {one.name: one.provider for one in profiles if [*filter(str.isdigit, one.name)] == digits}
+    if (meant := meant_for(name, alike, cutoff=0.9)) is None:
+        return None
+    listed = [catalog.tariff(alike[meant], one, None, time.time()) is not None for one in (meant, name)]
+    return meant if listed == [True, False] else None

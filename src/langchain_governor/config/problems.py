@@ -39,6 +39,12 @@ def word(error: ValidationError, owners: Mapping[str, type[BaseModel]], prefix: 
             text = f"unknown key. {suggest(place[-1], owner.model_fields)}"
             if place[-1] in _SECRET_KEYS:
                 text = "a configuration holds no secrets. Name the key's environment variable in api_key_env."
+            elif (
+                len(place) == 3 and place[0] in ("profiles", "prices") and isinstance(problem["input"], dict)
+            ):
+                text += (
+                    f' If it is part of the name, write that in quotes: [{place[0]}."{place[1]}.{place[2]}"].'
+                )
             elif len(place) > 1 and place[-1] in owners[""].model_fields:
                 text += " If it is the top-level key, move it above the first [table]."
         elif problem["type"] == "tuple_type" and len(place) == 1 and place[0] in owners:

@@ -1,5 +1,6 @@
 """Degrades a call to a fallback, a cheaper model or a larger one. The router and `LLM` both use it."""
 
+import logging
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -10,12 +11,15 @@ from langchain_core.language_models import BaseChatModel
 
 from langchain_governor._io import IO
 from langchain_governor._upstream.context_errors import is_too_long
-from langchain_governor._upstream.failures import Attempt, attempt, is_outage
+from langchain_governor._upstream.failures import Attempt, attempt, is_outage, is_unusable
 from langchain_governor.engine import scope
-from langchain_governor.engine.failover_checks import Ask, low_budget, overflow
+from langchain_governor.engine.failover_checks import Ask, lacks_price, low_budget, overflow
 from langchain_governor.engine.labels import agent_uuids
 from langchain_governor.engine.routing import Links, Route
+from langchain_governor.errors import ConfigurationError, MissingExtraError
 from langchain_governor.models.routing import AgentRoutingDecision
+
+_log = logging.getLogger("langchain_governor")
 
 Passed = tuple[tuple[str, str], ...]
 type Send[T] = Callable[[BaseChatModel], Awaitable[T]]
@@ -66,12 +70,17 @@ class Failover[T]:
 
     async def run(self, first: Route, reason: str) -> T:
         """Send the call to the first model that can and should serve it."""
+        self._first = first
         self._waiting.append((first, reason))
         while self._waiting:
             route, reason = self._waiting.pop()
             links = route.links
             assert links is not None
             if route.key in self._finished:
+                continue
+            if route is not first and not await self._is_built(route):
+                self._finished.add(route.key)
+                self._queue_fallbacks(route, links, "it cannot be built")
                 continue
             if (links.profile.larger or route is not first) and await self._outgrown(route, links, reason):
                 continue
@@ -122,14 +131,34 @@ class Failover[T]:
                 links.health.failed(links.cooldown, time.monotonic())
             elif probe:
                 links.health.probe_unused()
+            if watch.failed and route is not self._first and is_unusable(error):
+                _log.warning(
+                    "The profile %r cannot stand in for another: %s.", route.key, type(error).__name__
+                )
+                self._pass(route, links, f"unusable ({type(error).__name__})", fallbacks=True)
+                self._error = error
+                raise _NextRoute from None
             if watch.streamed or not (outage or is_too_long(error)):
                 raise
             why = "unavailable" if outage else "the request does not fit its window"
             self._pass(route, links, f"{why} ({type(error).__name__})", fallbacks=outage, larger=not outage)
             self._error = error
             raise _NextRoute from None
-        links.health.succeeded(links.cooldown, probe=probe)
+        if not watch.cached:
+            links.health.succeeded(links.cooldown, probe=probe)
+        elif probe:
+            links.health.probe_unused()
         return result
+
+    async def _is_built(self, route: Route) -> bool:
+        """Build a stand-in's model. One with no key or no package must not fail the call."""
+        try:
+            await route.ready(self._io)
+        except (ConfigurationError, MissingExtraError) as error:
+            _log.warning("The profile %r cannot stand in for another: %s", route.key, error)
+            self._passed.append((route.key, f"it cannot be built: {error}"))
+            return False
+        return True
 
     async def _outgrown(self, route: Route, links: Links, reason: str) -> bool:
         error = await overflow(self._ask, await route.ready(self._io), self._io)
@@ -148,7 +177,13 @@ class Failover[T]:
         if name is None:
             return False
         cheaper = links.neighbour(key)
-        if await overflow(self._ask, await cheaper.ready(self._io), self._io):
+        if not await self._is_built(cheaper):
+            return False
+        model = await cheaper.ready(self._io)
+        if lacks_price(model, links.ledger):
+            self._passed.append((key, "cheaper, but it has no price"))
+            return False
+        if await overflow(self._ask, model, self._io):
             self._passed.append((key, "cheaper, but the request does not fit its window"))
             return False
         self._passed.append((route.key, f"the budget {name!r} is running low"))
@@ -159,7 +194,10 @@ class Failover[T]:
     def _pass(self, route: Route, links: Links, why: str, *, fallbacks: bool, larger: bool = False) -> None:
         self._passed.append((route.key, why))
         if fallbacks:
-            reason = f"fallback for {route.key!r}: {why}"
-            self._waiting += [(links.neighbour(key), reason) for key in reversed(links.profile.fallbacks)]
+            self._queue_fallbacks(route, links, why)
         if larger and links.profile.larger:
             self._waiting.append((links.neighbour(links.profile.larger), f"larger than {route.key!r}: {why}"))
+
+    def _queue_fallbacks(self, route: Route, links: Links, why: str) -> None:
+        reason = f"fallback for {route.key!r}: {why}"
+        self._waiting += [(links.neighbour(key), reason) for key in reversed(links.profile.fallbacks)]

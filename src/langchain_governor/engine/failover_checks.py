@@ -77,6 +77,19 @@ async def low_budget(ask: Ask, model: BaseChatModel, ledger: Ledger, io: IO) -> 
     return None
 
 
+def lacks_price(model: BaseChatModel, ledger: Ledger) -> bool:
+    """Return whether a limit in dollars would refuse the model for having no price."""
+    target = target_of(model)
+    return any(
+        each.prices.worst_rates(target, 0, time.time()) is None
+        and any(
+            rule.unit == "usd" and rule.covers({**rule.where, "model": target.name})
+            for rule in each.books.store.rules
+        )
+        for each in {ledger, *current_ledgers()}
+    )
+
+
 def _is_low(status: LimitStatus, ask: Ask, target: Target, ledger: Ledger) -> bool:
     if status.unit != "usd" and not _is_for_one_model(status, ledger):
         return False  # A cheaper model uses as many tokens and calls.

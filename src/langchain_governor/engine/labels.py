@@ -152,6 +152,8 @@ def labels_at(place: Place, ledger: Ledger, model: str | None = None) -> dict[st
     for key, function in ledger.label_functions.items():
         # A function that has no answer leaves the label unset: a client must not fill the gap.
         value = function({"configurable": {}, **(place.config or {}), "metadata": metadata})
+        if value is None and place.binding:
+            value = dict(place.binding.resolved_under).get(key)
         if value is None:
             labels.pop(key, None)
         else:

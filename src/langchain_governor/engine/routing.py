@@ -76,32 +76,32 @@ class Routable(ABC):
 
 
 class RouteTable(ABC):
-    """A registry or a dict of models, as a router sees it."""
+    """A registry or a dict of models, as a router sees it. `own` is the model that the agent was built on."""
 
     @abstractmethod
-    def route_to(self, key: str) -> Route:
+    def route_to(self, key: str, own: BaseChatModel) -> Route:
         """Return the route for a key, or raise an error that lists the keys."""
 
     @abstractmethod
-    def route_of(self, model: BaseChatModel | Routable) -> Route | None:
+    def route_of(self, model: BaseChatModel | Routable, own: BaseChatModel) -> Route | None:
         """Return the route of a model or runtime that is in the table."""
 
     def route_by_purpose(self, own: BaseChatModel) -> tuple[Route, str] | None:
-        """Return the route for the current call's purpose and the reason, given the agent's own model."""
+        """Return the route for the current call's purpose and the reason."""
         return None
 
     @abstractmethod
     def check_key(self, key: str) -> None:
         """Raise unless the key is in the table."""
 
-    def read(self, choice: object) -> Route:
+    def read(self, choice: object, own: BaseChatModel) -> Route:
         """Return the route for what a selector returned: a key, a runtime or a model."""
         if isinstance(choice, str):
-            return self.route_to(choice)
+            return self.route_to(choice, own)
         if isinstance(choice, BaseChatModel):
-            return self.route_of(choice) or _plain_route(str(target_of(choice)), choice)
+            return self.route_of(choice, own) or _plain_route(str(target_of(choice)), choice)
         if isinstance(choice, Routable):
-            return self.route_of(choice) or choice.route()
+            return self.route_of(choice, own) or choice.route()
         raise ConfigurationError(
             f"The selector returned {_kind(choice)}. Return a key, a runtime or a chat model; "
             "to keep the agent's own model, return request.model."
@@ -128,7 +128,7 @@ class ModelDict(RouteTable):
         }
         self._models = list(models.items())
 
-    def route_to(self, key: str) -> Route:
+    def route_to(self, key: str, own: BaseChatModel) -> Route:
         """Return the route for a key."""
         self.check_key(key)
         entry = self._entries[key]
@@ -142,9 +142,9 @@ class ModelDict(RouteTable):
         if key not in self._entries:
             raise UnknownKeyError(f"No model has the key {key!r}. {suggest(key, self._entries)}")
 
-    def route_of(self, model: BaseChatModel | Routable) -> Route | None:
+    def route_of(self, model: BaseChatModel | Routable, own: BaseChatModel) -> Route | None:
         """Return the route of one of the dict's models or runtimes."""
-        return next((self.route_to(key) for key, entry in self._models if entry is model), None)
+        return next((self.route_to(key, own) for key, entry in self._models if entry is model), None)
 
 
 def _kind(value: object) -> str:

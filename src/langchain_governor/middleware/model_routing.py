@@ -11,6 +11,7 @@ from langchain_governor._settings import reject_unknown, signature_of
 from langchain_governor._upstream.hooks import CallModel, ModelHook, Request, Response
 from langchain_governor._upstream.portability import (
     dialect_of,
+    portable_choice,
     portable_message,
     portable_settings,
     portable_tools,
@@ -81,10 +82,10 @@ class ModelRoutingMiddleware(ModelHook):
 
     def _route(self, choice: object, own: BaseChatModel) -> tuple[Route, str]:
         if choice is own and self._default is not None:
-            return self._table.route_to(self._default), "the agent's own model"
+            return self._table.route_to(self._default, own), "the agent's own model"
         if self._selector is not None:
-            return self._table.read(choice), "chosen by the selector"
-        return self._table.route_by_purpose(own) or (self._table.read(own), "the agent's own model")
+            return self._table.read(choice, own), "chosen by the selector"
+        return self._table.route_by_purpose(own) or (self._table.read(own, own), "the agent's own model")
 
 
 def _check_selector(selector: Selector) -> None:
@@ -104,14 +105,21 @@ def _send(request: Request, call: CallModel, model: BaseChatModel) -> Awaitable[
     if system and type(system.content) is not str:
         system = portable_message(system, dialect)
     settings = portable_settings(settings, model, dialect)
+    choice = request.tool_choice and portable_choice(request.tool_choice, dialect)
     if (
         model is not request.model
         or system is not request.system_message
         or messages is not request.messages
         or tools is not request.tools
         or settings is not request.model_settings
+        or choice is not request.tool_choice
     ):
         request = request.override(
-            model=model, system_message=system, messages=messages, tools=tools, model_settings=settings
+            model=model,
+            system_message=system,
+            messages=messages,
+            tools=tools,
+            tool_choice=choice,
+            model_settings=settings,
         )
     return call(request)

@@ -21,7 +21,7 @@ else:
     _Names = tuple[_Name, ...]
 
 _SECRET = re.compile(
-    r"(^|[-_])(api[-_]?key|(access|subscription)[-_]key|token|secret|password|auth|authorization|cookie|credentials)$",
+    r"(^|[-_])(api[-_]?key|(access|subscription|secret|functions)[-_]key|token|secret|password|auth|authorization|cookie|credentials)$",
     re.IGNORECASE,
 )
 # Keywords of the provider classes that would get round a field of the profile, with that field.
@@ -176,8 +176,12 @@ def _secret_keys(value: JsonValue) -> Iterator[str]:
     if isinstance(value, dict):
         for key, item in value.items():
             # A local server's `stop_token` or `eos_token` is a token of the other kind.
-            if isinstance(item, str) and _SECRET.search(key) and not re.match("(stop|[be]os|pad)_token", key):
+            words = re.sub("(?<=[a-z])(?=[A-Z])", "_", key).lower()
+            named = _SECRET.search(words) and not re.match("(stop|[be]os|pad)_token", words)
+            if isinstance(item, str) and (named or re.match(r"\w+://[^/@:]*:[^/@]+@", item)):
                 yield key
+            elif key == "default_query" and isinstance(item, dict) and "key" in item:
+                yield "key"
             yield from _secret_keys(item)
     elif isinstance(value, list):
         for item in value:

@@ -10,7 +10,12 @@ from langchain_core.runnables import Runnable, RunnableBinding, RunnableConfig
 
 from langchain_governor._io import ASYNC, BLOCKING, IO, drive
 from langchain_governor._upstream.failures import shows_something
-from langchain_governor._upstream.portability import dialect_of, portable_settings, portable_tools
+from langchain_governor._upstream.portability import (
+    dialect_of,
+    portable_choice,
+    portable_settings,
+    portable_tools,
+)
 from langchain_governor._upstream.structured import unquoted
 from langchain_governor.engine.call import agoverned_stream, governed_call, governed_stream
 from langchain_governor.engine.failover import Failover, Send, send_to
@@ -146,6 +151,8 @@ def addressed(
     settings = portable_settings(settings, model, dialect)
     if tools:
         others = {name: value for name, value in settings.items() if name != "tools"}
+        if "tool_choice" in others:
+            others["tool_choice"] = portable_choice(others["tool_choice"], dialect)
         bound = model.bind_tools(portable_tools(tools, dialect), **others)
         settings = dict(bound.kwargs) if isinstance(bound, RunnableBinding) else settings
     return portable_history(messages, dialect), settings

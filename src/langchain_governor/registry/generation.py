@@ -116,28 +116,32 @@ class Generation:
         function = self._credentials.key_functions.get(key) if layered.keeps_base_key else None
         owner = tenant if function or profile.cache not in (None, False) or get_llm_cache() else ()
 
-        def tenant_now(config: RunnableConfig | None = None) -> dict[str, str]:
-            return dict(self.tenant({**current_labels(self.recorder.ledger, config), **dict(owner)}))
+        def tenant_now() -> dict[str, str]:
+            return dict(self.tenant({**current_labels(self.recorder.ledger, caller_config()), **dict(owner)}))
 
         build = partial(
             build_model,
             profile,
             api_key=(lambda: function(tenant_now())) if function else None,
-            cache_scope=(lambda: repr(tenant_now(caller_config()))) if self.plan.layers else None,
+            cache_scope=(lambda: repr(tenant_now())) if self.plan.layers else None,
             sdk_retries=sdk_retries,
             **self._credentials.clients_for(profile.provider),
         )
         shared = (key, profile, owner, bool(function), sdk_retries)
         return self._models.get(
-            shared, lambda: LazyModel(lambda: noting_caller(build()), self.identities[key])
+            shared,
+            lambda: LazyModel(
+                lambda: noting_caller(build(), has_key_function=bool(function)), self.identities[key]
+            ),
         ).get()
 
     def health_of(self, key: str, layered: Layered, tenant: Labels) -> Health:
         """Return a model's failures, by key: one tenant's rate limit is not another's outage."""
         profile = layered.profile
         owner = (key, tenant) if key in self._credentials.key_functions and layered.keeps_base_key else None
+        options = repr(sorted(profile.model_kwargs.items()))  # Such as a tier, a deployment or a region.
         return self.health.get(
-            (profile.model, profile.base_url, profile.api_key_env, profile.timeout, owner), Health
+            (profile.model, profile.base_url, profile.api_key_env, profile.timeout, options, owner), Health
         )
 
 

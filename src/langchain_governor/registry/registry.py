@@ -23,6 +23,7 @@ from langchain_governor.models.suite import ModelSuite
 from langchain_governor.models.summary import UsageSummary
 from langchain_governor.registry.credentials import Credentials, KeyFunction
 from langchain_governor.registry.generation import Generation, RegistryLLM
+from langchain_governor.registry.identity import Labels
 from langchain_governor.registry.source import FileSource
 from langchain_governor.usage.recorder import UsageRecorder, checked_recorder
 from langchain_governor.usage.resident import Resident
@@ -232,17 +233,20 @@ class LLMRegistry(RouteTable, Mapping[str, RegistryLLM], Resident):
         """Raise unless the registry has a runtime by this name."""
         self[key]
 
-    def route_to(self, key: str) -> Route:
+    def route_to(self, key: str, own: BaseChatModel) -> Route:
         """Return the route for a name, under the current call's labels. Routers use this."""
-        return self._generation.find(key).route()
+        return self._generation.find(key, _tenant_of(own)).route()
 
-    def route_of(self, model: BaseChatModel | Routable) -> Route | None:
+    def route_of(self, model: BaseChatModel | Routable, own: BaseChatModel) -> Route | None:
         """Return today's route for a runtime, or its model, of any version. Routers use this."""
         generation = self._generation
         binding = _binding(model)
         if binding is None or binding.uuid not in generation.names:
             return None
-        return generation.runtime(generation.names[binding.uuid], binding.resolved_under).route()
+        labels, tenant = binding.resolved_under, _tenant_of(own)
+        if dict(labels).keys().isdisjoint(dict(tenant)):
+            labels = tenant + labels
+        return generation.runtime(generation.names[binding.uuid], labels).route()
 
     def route_by_purpose(self, own: BaseChatModel) -> tuple[Route, str] | None:
         """Return the route for the current call's purpose, and the reason. Routers use this."""
@@ -253,9 +257,14 @@ class LLMRegistry(RouteTable, Mapping[str, RegistryLLM], Resident):
         purpose = labels.get("purpose")
         if purpose is None:
             return None
-        binding = _binding(own)  # An agent that was built on a tenant's model stays that tenant's.
-        tenant = tuple(pair for pair in binding.resolved_under if pair[0] != "purpose") if binding else ()
-        return generation.for_purpose(purpose, tenant).route_under(labels), f"the purpose is {purpose!r}"
+        runtime = generation.for_purpose(purpose, _tenant_of(own))
+        return runtime.route_under(labels), f"the purpose is {purpose!r}"
+
+
+def _tenant_of(own: BaseChatModel) -> Labels:
+    """An agent that was built on a tenant's model stays that tenant's, whichever profile serves it."""
+    labels = binding.resolved_under if (binding := _binding(own)) else ()
+    return labels and tuple(pair for pair in labels if pair[0] != "purpose")
 
 
 def _binding(model: object) -> ModelBinding | None:
