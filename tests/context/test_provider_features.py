@@ -2,6 +2,7 @@
 
 import pytest
 from langchain.agents import create_agent
+from langchain_core.caches import InMemoryCache
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 
 from langchain_governor import (
@@ -10,9 +11,10 @@ from langchain_governor import (
     UsageCallbackHandler,
     UsageRecorder,
 )
-from langchain_governor._upstream.targets import target_of
+from langchain_governor._upstream.targets import Shape, target_of
 from langchain_governor.engine.counting import count_request, note_billed
-from tests.context.helpers import CLAUDE, GPT, step, words
+from langchain_governor.engine.stored_history import with_stored
+from tests.context.helpers import CLAUDE, GEMINI, GPT, step, words
 from tests.context.test_trimming import MARK, look, trimmed, trimming
 from tests.support.provider import TARIFF, Reply
 
@@ -38,16 +40,22 @@ def test_a_trimmed_request_does_not_point_at_the_whole_stored_history(provider, 
 
 @pytest.mark.parametrize("by_id", [False, True])
 def test_a_hold_covers_the_history_that_the_provider_keeps(provider, by_id):
-    recorder = UsageRecorder(prices=TARIFF, limits=[Budget(tokens=150_000)])
-    provider.script(Reply("Read.", input_tokens=100_000))
+    recorder = UsageRecorder(prices=TARIFF, limits=[Budget(tokens=215_000)])
+    provider.script(Reply("Read.", input_tokens=104_000))
     handler = UsageCallbackHandler(recorder)
     model = provider.model(
-        "responses", max_tokens=200, use_previous_response_id=not by_id, callbacks=[handler]
+        "responses",
+        max_tokens=200,
+        cache=InMemoryCache(),
+        use_previous_response_id=not by_id,
+        callbacks=[handler],
     )
     reply = model.invoke(words(100_000))
+    model.invoke(words(100_000))  # From the cache.
     keywords = {"previous_response_id": reply.response_metadata["id"]} if by_id else {}
     with pytest.raises(BudgetExceededError):
         model.invoke([*[reply] * (not by_id), HumanMessage("And then?")], **keywords)
+    assert len(provider.requests) == 1
     assert model.invoke("Another matter.").text
 
 
@@ -125,3 +133,36 @@ def test_a_deferred_tool_counts_once_a_search_has_found_it():
 )
 def test_a_tier_is_read_however_it_is_given(provider, api, options):
     assert target_of(provider.model(api, **options)).tier == "priority"
+
+
+def test_a_summary_replaces_no_system_message_and_its_results_can_be_shortened():
+    history = [HumanMessage("Go."), SystemMessage(words(2000)), *step(words(20_000), content=[COMPACTION])]
+    assert count_request(CLAUDE, history[:-1]).local > 2000
+    for later in ([], chat(6)):
+        kept = trimmed([*history, *later], 8000, CLAUDE)
+        assert [message.type for message in kept[:4]] == ["human", "system", "ai", "tool"]
+        assert MARK in kept[3].content
+        assert count_request(CLAUDE, kept).total <= 8000
+
+
+def test_replies_that_each_ran_a_providers_tool_are_turns_of_their_own():
+    ran = [{"type": "server_tool_call", "id": "c"}, {"type": "server_tool_result", "tool_call_id": ""}]
+    history = [each for _ in range(20) for each in (HumanMessage(words(300)), AIMessage(ran))]
+    assert len(trimmed([*history, HumanMessage("Now?")], 4000)) > 6
+
+
+def test_a_system_message_stays_where_it_is_while_a_reply_follows_it():
+    history = [
+        HumanMessage("Go."),
+        SystemMessage("A tool is added."),
+        *(m for _ in range(9) for m in step(words(900))),
+    ]
+    assert trimmed(history, 4000, CLAUDE)[:2] == history[:2]
+
+
+@pytest.mark.parametrize(("target", "times"), [(GPT, 2), (GEMINI, 1)])
+def test_a_named_reply_is_found_in_the_messages_which_only_geminis_package_leaves_out(target, times):
+    usage = {"input_tokens": 9000, "output_tokens": 1, "total_tokens": 9001}
+    reply = AIMessage("Read.", usage_metadata=usage, response_metadata={"id": "resp_elsewhere"})
+    count = count_request(target, [HumanMessage(words(9000)), reply, HumanMessage("And?")])
+    assert round(with_stored(count, Shape(target, continues="resp_elsewhere")).total / 9000) == times

@@ -220,9 +220,11 @@ def test_each_server_that_a_provider_would_call_is_a_tool_of_its_own(provider, m
     assert "lacks" not in caplog.text
 
 
-@pytest.mark.parametrize("policy", [{"deny": ["code_execution"]}, {"tools": ["google_search"]}], ids=repr)
+@pytest.mark.parametrize(
+    "policy", [{"deny": ["code_execution"]}, {"deny": ["refund"]}, {"tools": ["google_search"]}], ids=repr
+)
 def test_a_tool_cannot_ride_in_one_of_geminis_dicts_with_another(provider, policy):
-    tools = [{"google_search": {}, "code_execution": {}}]
+    tools = [{"google_search": {}, "code_execution": {}, "function_declarations": [{"name": "refund"}]}]
     create_agent(
         provider.model("gemini"), tools, middleware=[ToolPolicyMiddleware(ToolPolicy(**policy))]
     ).invoke(GO)

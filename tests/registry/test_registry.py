@@ -404,11 +404,11 @@ def test_a_bare_runnable_keeps_tenants_cached_replies_apart(mode, provider_env):
 def test_an_agent_on_a_tenants_model_stays_that_tenants_unless_another_is_chosen(
     provider, provider_env, options, org
 ):
-    registry = registry_of(override({"org": "acme"}, triage={"temperature": 0.25}))
+    registry = registry_of(override({"org": "acme"}, triage={"max_tokens": 77}))
     own = registry.resolve("answer", org="acme").runnable
     create_agent(own, middleware=[registry.model_router(**options)]).invoke({"messages": "Hi"})
     assert registry.recorder.events()[0].labels["org"] == org
-    assert provider.requests[0].body.get("temperature") == (0.25 if org == "acme" else None)
+    assert provider.requests[0].body.get("max_completion_tokens") == (77 if org == "acme" else None)
 
 
 def test_a_label_function_with_no_answer_leaves_the_resolved_label(provider_env):

@@ -1,6 +1,6 @@
 """Reads what a LangChain message will send, in every provider's spelling of content blocks."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage
@@ -96,13 +96,19 @@ def nested_results(message: BaseMessage) -> dict[int, str]:
     }
 
 
-def resumes_hosted_call(message: BaseMessage) -> bool:
-    """Say whether a reply has the result of a provider's tool that an earlier reply called."""
-    if not isinstance(message, AIMessage) or isinstance(message.content, str):
-        return False
-    blocks = [block for block in message.content if isinstance(block, dict)]
-    called = [None, *(block.get("id") for block in blocks)]
-    return any((block.get("tool_use_id") or block.get("tool_call_id")) not in called for block in blocks)
+def resumed_replies(messages: Sequence[BaseMessage]) -> Iterator[int]:
+    """Yield the index of each reply that has the result of a provider's tool which the one before called."""
+    earlier: set[str] = set()
+    for index, message in enumerate(messages):
+        if isinstance(message, AIMessage):
+            blocks = (
+                [b for b in message.content if isinstance(b, dict)] if type(message.content) is list else []
+            )
+            own = {str(block["id"]) for block in blocks if block.get("id")}
+            answered = (str(block.get("tool_use_id") or block.get("tool_call_id")) for block in blocks)
+            if not (earlier - own).isdisjoint(answered):
+                yield index
+            earlier = own
 
 
 def pin[M: BaseMessage](message: M) -> M:

@@ -6,11 +6,12 @@ from langchain_governor._upstream.per_model import Params
 
 
 def continues(params: Params, fields: Params) -> str | bool:
-    """Return the id of the reply that a call continues, or whether it continues the latest stored one."""
+    """Return the id of the reply that a call continues, or whether it continues the latest stored one.
+
+    Gemini's package does the latter only for a history that is unchanged, and so is all in the messages.
+    """
     named = params.get("previous_response_id") or params.get("previous_interaction_id")
-    if named:
-        return str(named)
-    return bool(fields.get("use_previous_response_id") or params.get("use_previous_interaction_id"))
+    return str(named) if named else bool(fields.get("use_previous_response_id"))
 
 
 def is_stored(message: BaseMessage) -> bool:
@@ -23,5 +24,5 @@ def unstored(message: BaseMessage) -> BaseMessage:
     """Return a message that is sent itself, and does not stand for the history before it."""
     if not is_stored(message):
         return message
-    kept = {key: value for key, value in message.response_metadata.items() if key not in ("id", "stored")}
+    kept = {key: value for key, value in message.response_metadata.items() if key != "id"}
     return message.model_copy(update={"response_metadata": kept})

@@ -41,8 +41,14 @@ def tool_names(tool: Tool | str) -> list[str]:
         and name in tool
         and not ("type" in tool or "name" in tool or "function" in tool)
     ):
-        return [name] if "title" in tool else list(tool)
+        return [name] if "title" in tool else [part for key in tool for part in _declared(key, tool[key])]
     return [name]
+
+
+def _declared(key: str, value: object) -> list[str]:
+    if key in ("function_declarations", "functionDeclarations") and isinstance(value, list) and value:
+        return [tool_name(each) if isinstance(each, dict) else key for each in value]
+    return [key]
 
 
 def is_listed(name: str, names: Collection[str]) -> bool:

@@ -4,8 +4,9 @@ The plan replays the history turn by turn, and cuts to a little under half of th
 longer history replays the same cuts, so the prompt's prefix stays put between them with nothing stored.
 """
 
+from bisect import bisect
 from collections.abc import Collection, Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate, compress, pairwise
 from typing import NamedTuple
 
 from langchain_governor.context.meter import Role
@@ -94,13 +95,17 @@ def plan_trim(
         results = {
             index: allowances.get(index, sizes[index])
             for index in range(start, end)
-            if roles[index] == "tool" or (pinned and end - start == 1)
+            if roles[index] == "tool" or (pinned and end - start == 1 and index != summary)
         }
         shares = _share(results, (free - costs[turn] + sum(results.values())) * _SHORTENED)
         allowances.update(shares)
         saved = sum(results[index] - share for index, share in shares.items())
         costs[turn] -= saved
         return saved
+
+    if summary is not None:  # Its turn stays for good, so its results must leave room for later ones.
+        turn = bisect(starts, summary) - 1
+        shorten(turn, room - sum(compress(costs, stays)) + costs[turn])
 
     cut, latest, fixed, tail = 0, 0, 0.0, 0.0
     for turn, start in enumerate(starts):

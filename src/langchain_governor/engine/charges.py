@@ -74,7 +74,7 @@ def events_of(call: Call, reading: Reading, error: BaseException | None) -> list
         usage, fields["count_source"] = _estimate(call, reading), "estimate"
     elif (call.counted or call.place.binding) and not reading.inflated:
         note_billed(call.count(), usage.input_tokens)
-    if reading.response_id and reading.message and is_stored(reading.message):
+    if reading.response_id and not free and reading.message and is_stored(reading.message):
         stored_tokens.put(reading.response_id, usage.input_tokens + usage.output_tokens)
     lifetime = cache_write_of(call.count(), call.params) if usage.cache_write_tokens else None
 

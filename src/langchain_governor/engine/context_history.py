@@ -74,6 +74,7 @@ class Carried:
         has_media: Whether there has been an attachment.
         loaded: The deferred tools that searches have found.
         start: The index of the first message that the provider reads, which has its latest summary.
+        system: The tokens of the system messages, which a summary does not replace.
     """
 
     thoughts: float
@@ -81,6 +82,7 @@ class Carried:
     has_media: bool
     loaded: frozenset[str] = frozenset()
     start: int | None = None
+    system: float = 0.0
 
 
 # The totals before the first message.
@@ -138,6 +140,7 @@ class Entry:
             or parts.cache_write
             or parts.loads
             or parts.compacts
+            or parts.role == "system"
             or self.carried.thoughts
         ):
             self._carry(meter, parts)
@@ -145,7 +148,7 @@ class Entry:
     def _carry(self, meter: Meter, parts: Parts) -> None:
         family, before = meter.family, self.carried
         if parts.compacts and family.compacts:
-            self.tokens, before = self.own, replace(before, thoughts=0.0, start=self.index)
+            self.tokens, before = before.system + self.own, replace(before, thoughts=0.0, start=self.index)
         thoughts = meter.thoughts(parts) if family.sends_thoughts else 0.0
         self.own += thoughts
         if family.keeps_thoughts or parts.role != "user":
@@ -153,7 +156,8 @@ class Entry:
         cache_write = longer_lived(before.cache_write, parts.cache_write)
         has_media = before.has_media or bool(parts.media)
         loaded = before.loaded.union(parts.loads) if parts.loads else before.loaded
-        self.carried = Carried(thoughts, cache_write, has_media, loaded, before.start)
+        system = before.system + (self.own if parts.role == "system" else 0)
+        self.carried = Carried(thoughts, cache_write, has_media, loaded, before.start, system)
 
 
 class _Head:

@@ -93,7 +93,7 @@ def size_demand(
 ) -> None:
     """Fill in a demand's worst case."""
     if shape.continues:
-        count = with_stored(count, shape.continues)
+        count = with_stored(count, shape)
     ceiling = demand.input_tokens = count.ceiling
     demand.expected_input_tokens = count.total
     largest, window = limits

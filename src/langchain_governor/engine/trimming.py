@@ -1,6 +1,7 @@
 """Builds a shorter list of messages for one request. The messages that it is given are never changed."""
 
 from collections.abc import Sequence
+from itertools import groupby
 from typing import Any
 
 from langchain_core.messages import BaseMessage
@@ -10,12 +11,13 @@ from langchain_governor._upstream.messages import (
     is_screenshot,
     nested_results,
     read_content,
-    resumes_hosted_call,
+    resumed_replies,
     without_thoughts,
 )
 from langchain_governor._upstream.stored_history import unstored
 from langchain_governor.context.meter import Meter
 from langchain_governor.context.trim_plan import Plan, plan_trim
+from langchain_governor.engine.context_history import Entry
 from langchain_governor.engine.counting import RequestCount
 
 _MARK = "\n[... {:,} characters cut to fit the context window ...]\n"
@@ -33,10 +35,7 @@ def trim(
     plan = _plan(count, limit)
     if not plan.allowances and len(plan.kept) == len(history):
         return list(messages)
-    order = plan.kept
-    if meter.family.places_system:  # One whose neighbours are gone joins the system prompt.
-        cut = max({*range(len(history))}.difference(order), default=-1)
-        order = sorted(order, key=lambda index: index > cut or count.entries[index].role != "system")
+    order = _placed(plan.kept, count.entries) if meter.family.places_system else plan.kept
     kept = [
         _shorten(history[index], plan.allowances[index], meter)
         if index in plan.allowances
@@ -54,12 +53,25 @@ def _plan(count: RequestCount, limit: float) -> Plan:
     summary = entries[-1].carried.start if entries else None
     return plan_trim(
         [entry.role for entry in entries],
-        [entry.own if entry.index >= (summary or 0) else 0 for entry in entries],
+        [entry.own if entry.index >= (summary or 0) or entry.role == "system" else 0 for entry in entries],
         [index for index, message in enumerate(history) if is_pinned(message)],
         room,
-        {index for index, message in enumerate(history) if resumes_hosted_call(message)},
+        set(resumed_replies(history)),
         summary,
     )
+
+
+def _placed(kept: list[int], entries: list[Entry]) -> list[int]:
+    """Move to the front each system message that is no longer between a user's turn and its reply."""
+    rows = [(role, list(row)) for role, row in groupby(kept, lambda index: entries[index].role)]
+    roles = ["assistant", *(role for role, _ in rows), "assistant"]
+    moved = {
+        index
+        for at, (role, row) in enumerate(rows)
+        if role == "system" and (roles[at] == "assistant" or roles[at + 2] != "assistant")
+        for index in row
+    }
+    return sorted(kept, key=lambda index: index not in moved)
 
 
 def _shorten(message: BaseMessage, allowance: float, meter: Meter) -> BaseMessage:
