@@ -399,15 +399,17 @@ def test_a_bare_runnable_keeps_tenants_cached_replies_apart(mode, provider_env):
         ({"selector": lambda request, models: "triage"}, "acme"),
         ({"selector": lambda request, models: models["triage"]}, "acme"),
         ({"selector": lambda request, models: models.resolve("classify", org="globex")}, "globex"),
+        ({"selector": lambda request, models: models.resolve("classify", team="blue", user="u")}, "acme"),
     ],
 )
 def test_an_agent_on_a_tenants_model_stays_that_tenants_unless_another_is_chosen(
     provider, provider_env, options, org
 ):
     registry = registry_of(override({"org": "acme"}, triage={"max_tokens": 77}))
-    own = registry.resolve("answer", org="acme").runnable
+    own = registry.resolve("answer", org="acme", team="red", user="u").runnable
     create_agent(own, middleware=[registry.model_router(**options)]).invoke({"messages": "Hi"})
-    assert registry.recorder.events()[0].labels["org"] == org
+    labels = registry.recorder.events()[0].labels
+    assert (labels["org"], labels["user"]) == (org, "u")
     assert provider.requests[0].body.get("max_completion_tokens") == (77 if org == "acme" else None)
 
 
@@ -420,7 +422,10 @@ def test_a_label_function_with_no_answer_leaves_the_resolved_label(provider_env)
 
 def test_a_key_function_gets_the_labels_of_a_bare_models_call_and_only_during_it(provider_env, mode):
     asked = []
-    registry = registry_of(api_keys={"writer": lambda labels: asked.append(labels) or "key"})
+    registry = registry_of(
+        writer={"cost_labels": {"org": "platform"}},
+        api_keys={"writer": lambda labels: asked.append(labels) or "key"},
+    )
     mode.invoke(registry["writer"].runnable, "Hi", labelled(org="acme"))
     assert (asked, caller_config()) == ([{"org": "acme"}], None)
 
@@ -440,6 +445,7 @@ def test_a_limit_on_a_misspelt_model_is_refused_but_not_one_on_another_model():
     [
         {"openai_proxy": "http://bob:hunter2@127.0.0.1:1"},
         {"default_query": {"key": "hunter2"}},
+        {"openai_proxy": "bob:hunter2@127.0.0.1:1"},
         {"secret_key": "hunter2"},
         {"extra_body": {"accessToken": "hunter2"}},
         {"default_headers": {"x-functions-key": "hunter2"}},

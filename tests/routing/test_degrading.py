@@ -541,6 +541,16 @@ def test_a_stand_in_that_cannot_be_used_is_passed_over(provider, ask, caplog, li
     assert "'broken' cannot stand in" in caplog.text
 
 
+def test_a_stand_in_that_cannot_be_used_does_not_keep_a_cooling_model_from_its_last_try(provider, ask):
+    registry, answer = with_fallback(GPT), DOWN
+    provider.respond = lambda request: Reply(status=401) if request.model == "spare" else answer
+    for _ in range(3):
+        with pytest.raises(ModelError, match="The server is down"):
+            ask(registry)
+    answer = Reply("Back")
+    assert ask(registry) == "Back"
+
+
 def test_a_cheaper_model_with_no_price_is_passed_over(provider, ask):
     registry = registry_of(
         [Budget(usd=100)], main={"model": CLAUDE, "cheaper": "free"}, free={"model": "openai:mine"}
@@ -555,6 +565,7 @@ def test_a_cheaper_model_with_no_price_is_passed_over(provider, ask):
     ("choice", "sent"),
     [
         ("required", {"type": "any"}),
+        (True, {"type": "any"}),
         ("none", {"type": "none"}),
         ({"type": "function", "function": {"name": "look"}}, {"type": "tool", "name": "look"}),
     ],

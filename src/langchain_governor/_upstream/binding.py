@@ -58,6 +58,11 @@ def with_binding(metadata: Mapping[str, Any] | None, binding: ModelBinding) -> d
     return {**(metadata or {}), _KEY: tag}
 
 
+def without_binding(metadata: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a call's metadata without its model's binding."""
+    return {key: value for key, value in metadata.items() if key != _KEY}
+
+
 def binding_in(metadata: Mapping[str, Any] | None) -> ModelBinding | None:
     """Return the binding in a model's or a call's metadata."""
     tag = metadata.get(_KEY) if metadata else None

@@ -68,7 +68,7 @@ def portable_settings(settings: dict[str, Any], model: Any, dialect: Dialect) ->
 
 def portable_choice(choice: Any, dialect: Dialect) -> Any:
     """Spell OpenAI's or Anthropic's `tool_choice` as another provider's `bind_tools` takes it."""
-    word = choice
+    word = "any" if choice is True and dialect.family != "openai" else choice
     if isinstance(choice, dict):
         kind = choice.get("type")
         if kind == "function" and dialect.family != "openai":

@@ -107,7 +107,8 @@ class ModelPlan(Settings):
                     f"The limit {rule.name!r} would never apply: where.model names the profile {model!r}. "
                     f"Write its model, {by_name[model].model!r}. For a priced tool, rename the profile."
                 )
-            if model and (meant := _misspelt(bare_model(model), self.profiles.values())):
+            meant = model and _misspelt(bare_model(model), self.profiles.values())
+            if meant and all(profile.name not in names for _, profile in self.every_profile()):
                 raise ConfigurationError(
                     f"The limit {rule.name!r} would never apply: no model is named {model!r}. "
                     f"Did you mean {meant!r}?"

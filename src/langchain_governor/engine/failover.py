@@ -67,6 +67,7 @@ class Failover[T]:
         self._cooling: tuple[Route, str] | None = None
         self._too_small: tuple[Route, str, Exception] | None = None
         self._error: Exception | None = None
+        self._unusable: Exception | None = None
 
     async def run(self, first: Route, reason: str) -> T:
         """Send the call to the first model that can and should serve it."""
@@ -116,9 +117,10 @@ class Failover[T]:
                 return await self._attempt(
                     route, route.links, f"{reason}; no other model is left", probe=True
                 )
-        assert self._error is not None
-        self._error.add_note("Tried in turn: " + "; ".join(f"{key!r}, {why}" for key, why in self._passed))
-        raise self._error
+        error = self._error or self._unusable
+        assert error is not None
+        error.add_note("Tried in turn: " + "; ".join(f"{key!r}, {why}" for key, why in self._passed))
+        raise error
 
     async def _attempt(self, route: Route, links: Links, reason: str, *, probe: bool = False) -> T:
         watch = Attempt()
@@ -136,7 +138,7 @@ class Failover[T]:
                     "The profile %r cannot stand in for another: %s.", route.key, type(error).__name__
                 )
                 self._pass(route, links, f"unusable ({type(error).__name__})", fallbacks=True)
-                self._error = error
+                self._unusable = error
                 raise _NextRoute from None
             if watch.streamed or not (outage or is_too_long(error)):
                 raise

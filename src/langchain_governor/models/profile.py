@@ -24,6 +24,9 @@ _SECRET = re.compile(
     r"(^|[-_])(api[-_]?key|(access|subscription|secret|functions)[-_]key|token|secret|password|auth|authorization|cookie|credentials)$",
     re.IGNORECASE,
 )
+# A local server's `stop_token` or `eos_token` is a token of the other kind.
+_OTHER_TOKEN = re.compile("(start|stop|end|[be]os|pad)_token")
+_LOGIN = re.compile(r"[\w+]+://[^/?#@:]*:[^/?#@]+@")
 # Keywords of the provider classes that would get round a field of the profile, with that field.
 _OWN_FIELDS = {
     **dict.fromkeys(("model", "model_name", "model_provider"), "model"),
@@ -175,10 +178,9 @@ class ChatModelProfile(Settings):
 def _secret_keys(value: JsonValue) -> Iterator[str]:
     if isinstance(value, dict):
         for key, item in value.items():
-            # A local server's `stop_token` or `eos_token` is a token of the other kind.
             words = re.sub("(?<=[a-z])(?=[A-Z])", "_", key).lower()
-            named = _SECRET.search(words) and not re.match("(stop|[be]os|pad)_token", words)
-            if isinstance(item, str) and (named or re.match(r"\w+://[^/@:]*:[^/@]+@", item)):
+            named = (_SECRET.search(key) or _SECRET.search(words)) and not _OTHER_TOKEN.match(words)
+            if isinstance(item, str) and (named or _LOGIN.match(item) or ("proxy" in words and "@" in item)):
                 yield key
             elif key == "default_query" and isinstance(item, dict) and "key" in item:
                 yield "key"

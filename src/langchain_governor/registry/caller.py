@@ -10,6 +10,7 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.language_models import BaseChatModel
 from langchain_core.runnables import RunnableConfig
 
+from langchain_governor._upstream.binding import without_binding
 from langchain_governor.engine.meter import open_call
 
 # The latest call's id and metadata. The id is a copy, since a call is known to be dropped when its own is.
@@ -35,4 +36,4 @@ def noting_caller(model: BaseChatModel, *, has_key_function: bool) -> BaseChatMo
 def caller_config() -> RunnableConfig | None:
     """Return what is known of the config of the call that such a model is making now, if it is making one."""
     latest = _latest.get()
-    return {"metadata": dict(latest[1])} if latest and open_call(latest[0]) else None
+    return {"metadata": without_binding(latest[1])} if latest and open_call(latest[0]) else None

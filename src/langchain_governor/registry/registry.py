@@ -243,9 +243,9 @@ class LLMRegistry(RouteTable, Mapping[str, RegistryLLM], Resident):
         binding = _binding(model)
         if binding is None or binding.uuid not in generation.names:
             return None
-        labels, tenant = binding.resolved_under, _tenant_of(own)
-        if dict(labels).keys().isdisjoint(dict(tenant)):
-            labels = tenant + labels
+        labels = binding.resolved_under
+        if tenant := _tenant_of(own):
+            labels = tuple(dict(tenant + labels).items())
         return generation.runtime(generation.names[binding.uuid], labels).route()
 
     def route_by_purpose(self, own: BaseChatModel) -> tuple[Route, str] | None:

@@ -95,11 +95,11 @@ class Ledger(Resident):
 
         An `old` hold is exchanged for it in one step, and is gone even if the new one waits or is refused.
         """
-        books = self.books
+        books, rules, keys = self.books, self._rules, self.label_keys
         try:
             if self._doubts:
                 check_doubts(self._doubts, demand)
-            claims = claims_of(self._rules, demand)
+            claims = claims_of(rules, demand)
         except ConfigurationError:
             if old:
                 await self.release(old, io)
@@ -125,7 +125,7 @@ class Ledger(Resident):
                 if isinstance(first, Ticket):
                     verdict = first
                 else:
-                    refresh = partial(self._refresh, request, self._rules, self.label_keys)
+                    refresh = partial(self._refresh, request, rules, keys)
                     verdict = await wait_for_room(books, request, first, refresh, io)
             except StoreError as error:
                 verdict = explain.unreachable(claims[0], demand, error)
