@@ -43,8 +43,8 @@ class ToolRules:
         self._inherits = inherits
         self._provider_tools = {tool_name(tool): tool for tool in policy.objects if isinstance(tool, dict)}
         self._spelling_checked = False
-        # An agent offers the same tools on every step. These are the names of the last that all passed.
-        self._passed: list[str | None] | None = None
+        # An agent offers the same tools on every step. These are the last names, and those withheld of them.
+        self._last: tuple[list[str | None] | None, set[str]] = (None, set())
 
     @property
     def restricts(self) -> bool:
@@ -55,8 +55,11 @@ class ToolRules:
         """Return the request with only the tools that are on offer."""
         blocked = blocked_here()
         names = list(map(getattr, request.tools, repeat("name"), repeat(None)))  # A dict has none.
-        if not blocked and names == self._passed:
-            return request
+        known, withheld = self._last
+        if not blocked and names == known:
+            if not withheld:
+                return request
+            return with_tools(request, [t for t in request.tools if tool_name(t) not in withheld], withheld)
         present = set(map(tool_name, request.tools))
         # A middleware can register only tools that run here. A provider's own are added to each request.
         added = [tool for name, tool in self._provider_tools.items() if name not in present]
@@ -71,11 +74,10 @@ class ToolRules:
                 not when or parts[0] in self._exempt or await io.resolve(when(tool, request))
             ):
                 kept.append(tool)
-        if len(kept) == len(tools) and not added:
-            if not when and None not in names:
-                self._passed = names
-            return request
-        return with_tools(request, kept, set(map(tool_name, tools)) - set(map(tool_name, kept)))
+        withheld = set(map(tool_name, tools)) - set(map(tool_name, kept))
+        if not (when or blocked or added or None in names):
+            self._last = names, withheld
+        return request if len(kept) == len(tools) and not added else with_tools(request, kept, withheld)
 
     def _lists(self, name: str, denied: Collection[str]) -> bool:
         return not is_listed(name, denied) and (self._allowed is None or is_listed(name, self._allowed))
