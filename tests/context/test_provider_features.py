@@ -132,7 +132,7 @@ def test_a_deferred_tool_counts_once_a_search_has_found_it():
     [("openai", {"extra_body": {"service_tier": "priority"}}), ("gemini", {"service_tier": "PRIORITY"})],
 )
 def test_a_tier_is_read_however_it_is_given(provider, api, options):
-    assert target_of(provider.model(api, **options)).tier == "priority"
+    assert target_of(provider.model(api), options).tier == "priority"
 
 
 def test_a_summary_replaces_no_system_message_and_its_results_can_be_shortened():
