@@ -208,3 +208,11 @@ def test_a_set_of_other_objects_does_not_hide_what_is_beside_it(runtime, script)
     data = {"text": "word " * 999, "seen": {bytes([number]) for number in range(250)}}
     agentic_function(lambda data, runtime: runtime.exec("Pick."))(data, runtime)
     assert data["text"] in script.prompts[0]
+
+
+def test_agents_in_a_function_share_its_run_in_a_context_with_no_variables():
+    recorder = UsageRecorder()
+    model = LLM.from_model(ScriptedChatModel(), recorder).runnable
+    contextvars.Context().run(agentic_function(lambda: [delegate(model) for _ in range(2)]))
+    first, second = recorder.events()
+    assert first.labels["run"] == second.labels["run"]

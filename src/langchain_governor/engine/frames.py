@@ -165,7 +165,11 @@ def _parent(invocation: Invocation) -> Frame | None:
 
 def _root_run(invocation: Invocation) -> Run:
     block = scope.get()
-    if block.entered and loop_of(config_in(block.entered)) is None and (run := run_of_block(block)):
+    if (
+        block.entered is not None
+        and loop_of(config_in(block.entered)) is None
+        and (run := run_of_block(block))
+    ):
         return run
     run = join_chain(*invocation.chain_ids())
     if turn := invocation.turn():
