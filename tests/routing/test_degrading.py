@@ -26,6 +26,7 @@ from langchain_governor import (
     UsageRecorder,
 )
 from langchain_governor.engine import failover
+from tests.pricing import bodies
 from tests.support.provider import MODELS, TARIFF, Reply
 
 CLAUDE, GPT, GEMINI, GROK = (MODELS[api] for api in ("anthropic", "openai", "gemini", "xai"))
@@ -476,10 +477,6 @@ def test_the_guard_may_trim_a_request_to_fit_the_only_fallback(provider, mode):
     assert provider.requests[-1].input_tokens < 2_000
 
 
-def events(*bodies):
-    return "".join(f"data: {json.dumps(body)}\n\n" for body in bodies)
-
-
 LIMITED = {"code": "rate_limit_exceeded", "message": "Slow down."}
 RESPONSE = {"id": "resp_1", "object": "response", "created_at": 1, "model": "gpt-5.4-mini", "output": []}
 
@@ -495,7 +492,7 @@ RESPONSE = {"id": "resp_1", "object": "response", "created_at": 1, "model": "gpt
     ],
 )
 def test_an_outage_inside_openais_stream_falls_back(provider, mode, event, moves):
-    fail_all_but(provider, "spare", Reply(body=events(event)))
+    fail_all_but(provider, "spare", bodies.events(event))
     registry = with_fallback(GPT, model_kwargs={"use_responses_api": True})
     with contextlib.nullcontext() if moves else pytest.raises(ValueError, match="invalid_prompt"):
         mode.stream(registry["main"], "Hi")

@@ -39,9 +39,9 @@ def tool_names(tool: Tool | str) -> list[str]:
     if (
         isinstance(tool, dict)
         and name in tool
-        and not ("type" in tool or "name" in tool or "function" in tool)
+        and tool.keys().isdisjoint(("type", "name", "function", "title"))
     ):
-        return [name] if "title" in tool else [part for key in tool for part in _declared(key, tool[key])]
+        return [part for key in tool for part in _declared(key, tool[key])]
     return [name]
 
 

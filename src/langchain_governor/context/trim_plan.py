@@ -58,8 +58,8 @@ def plan_trim(
     sizes: Sequence[float],
     pinned: Collection[int],
     room: float,
-    resuming: Collection[int] = (),
-    summary: int | None = None,
+    resuming: Collection[int],
+    summary: int | None,
 ) -> Plan:
     """Plan a request of at most `room` tokens, or the smallest there is if none fits.
 

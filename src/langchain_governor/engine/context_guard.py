@@ -135,8 +135,9 @@ class Guard:
     ) -> tuple[Messages, RequestCount]:
         """Trim to a local count of `aim`, and lower that for good if the best count is still over `limit`."""
         first_aim, smallest = aim, None
+        is_stored = shape_of(prompt.model).continues is True
         while True:
-            messages = trim(prompt.messages, whole, aim, shape_of(prompt.model).continues is True)
+            messages = trim(prompt.messages, whole, aim, is_stored)
             count = prompt.count(messages, self._counter)
             if count.total >= self.budget.preflight_at(limit):
                 count = await prompt.preflight(messages, count, io)

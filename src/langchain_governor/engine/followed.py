@@ -3,7 +3,7 @@
 from uuid import UUID
 from weakref import WeakSet
 
-from langchain_governor._upstream.graph import config_in, current_config, enclosing_run_id
+from langchain_governor._upstream.graph import Config, config_in, current_config, enclosing_run_id
 from langchain_governor.engine.run import Run, chain_run
 from langchain_governor.engine.scope import Scope
 
@@ -13,7 +13,11 @@ followed: WeakSet[UUID] = WeakSet()
 
 def followed_id() -> UUID | None:
     """Return the id of the runnable whose code is running, if it has our callback and is not over."""
-    run_id = enclosing_run_id(current_config())
+    return _followed_in(current_config())
+
+
+def _followed_in(config: Config | None) -> UUID | None:
+    run_id = enclosing_run_id(config)
     return run_id if run_id is not None and run_id in followed else None
 
 
@@ -21,6 +25,6 @@ def run_of_block(block: Scope) -> Run | None:
     """Return the run of the enclosing `one_run`, which is that of a followed runnable around it."""
     if block.run is None or block.entered is None:
         return None
-    if (run_id := enclosing_run_id(config_in(block.entered))) is not None and run_id in followed:
+    if (run_id := _followed_in(config_in(block.entered))) is not None:
         block.run.joined = chain_run(run_id)  # Kept, since the block may outlast the runnable.
     return block.run.joined or block.run

@@ -83,8 +83,8 @@ class Definition:
         self.system = system
         self.max_depth = max_depth
 
-        self.signature = signature_of(function)
-        parameters = list(self.signature.parameters.values())
+        signature = signature_of(function)
+        parameters = list(signature.parameters.values())
         self._positional = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
         self._rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), "args")
         receiver = [name for name in self._positional[:1] if name in ("self", "cls") and _is_method(function)]
@@ -95,12 +95,9 @@ class Definition:
             for p in parameters
             if p.default is not p.empty and p.name not in self.unseen
         }
-        self.takes_runtime = "runtime" in self.signature.parameters and "runtime" not in fixed
+        self.takes_runtime = "runtime" in signature.parameters and "runtime" not in fixed
         self.runtime_position = self._positional.index("runtime") if "runtime" in self._positional else None
-        if (
-            self.takes_runtime
-            and self.signature.parameters["runtime"].kind is inspect.Parameter.POSITIONAL_ONLY
-        ):
+        if self.takes_runtime and signature.parameters["runtime"].kind is inspect.Parameter.POSITIONAL_ONLY:
             raise ConfigurationError(
                 f"{self.name}: `runtime` is passed by keyword, so move it after the `/`."
             )

@@ -64,9 +64,8 @@ class Parameters:
         docstring = docstring_parser.parse(definition.instructions)
         self.description = (docstring.description or "").strip()
         notes = {note.arg_name: note.description for note in docstring.params}
-        everything = signature_of(
-            definition.function
-        ).parameters.values()  # Again, now that more names exist.
+        # Read again, now that names which were defined after the function exist.
+        everything = signature_of(definition.function).parameters.values()
         # Fields are numbered and found by alias, because pydantic reserves names that a parameter may have.
         self._fields = {
             f"p{position}": p

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from uuid import UUID
 
 from langchain_governor.limits.demand import Demand
-from langchain_governor.limits.rule import Key
+from langchain_governor.limits.rule import Key, Rule
 from langchain_governor.limits.settlement import Ticket, unsent_event
 from langchain_governor.models.event import UsageEvent
 from langchain_governor.models.money import picodollars
@@ -99,3 +99,8 @@ def load_call(text: str) -> Lapse:
         expected_input_cost=cost or 0,
     )
     return Lapse(unsent_event(demand, "lost", call["time"]), call["enclosing"], call["counters"])
+
+
+def load_rule(definition: str) -> Rule:
+    """Return the limit that a row of `governor_limits` defines."""
+    return Rule(**json.loads(definition))

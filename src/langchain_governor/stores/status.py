@@ -4,12 +4,12 @@ import json
 
 from langchain_governor.limits.counter import Counter
 from langchain_governor.limits.explain import overview
-from langchain_governor.limits.rule import Claim, Rule
+from langchain_governor.limits.rule import Claim
 from langchain_governor.limits.settlement import lapse
 from langchain_governor.limits.verdict import LimitStatus
 from langchain_governor.stores.counter_rows import COUNTER_COLUMNS, load_counter
 from langchain_governor.stores.database import Database
-from langchain_governor.stores.rows import load_call
+from langchain_governor.stores.rows import load_call, load_rule
 
 
 def stored_statuses(database: Database) -> list[LimitStatus]:
@@ -18,7 +18,7 @@ def stored_statuses(database: Database) -> list[LimitStatus]:
         ("SELECT id, definition, defined_us FROM governor_limits", ()),
         ("SELECT expires_us, call FROM governor_holds", ()),
     )
-    rules = {limit_id: Rule(**json.loads(definition)) for limit_id, definition, _ in limits}
+    rules = {limit_id: load_rule(definition) for limit_id, definition, _ in limits}
     buckets: dict[str, tuple[Claim, Counter]] = {}
     for row in database.rows(f"SELECT limit_id, labels, {COUNTER_COLUMNS} FROM governor_counters"):
         if rule := rules.get(row[0]):

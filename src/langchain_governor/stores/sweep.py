@@ -1,13 +1,12 @@
 """Drops the counters of a SQL store that can no longer bind."""
 
-import json
 import math
 from collections import defaultdict
 from collections.abc import Sequence
 
 from langchain_governor.limits.rule import Rule
 from langchain_governor.stores.database import Database
-from langchain_governor.stores.rows import digest, marks, microseconds
+from langchain_governor.stores.rows import digest, load_rule, marks, microseconds
 
 _BATCH = 500
 
@@ -24,7 +23,7 @@ def sweep(database: Database, rules: Sequence[Rule]) -> bool:
     One whose budget has since been given a longer window, here or by another worker, goes on to its end.
     """
     now, (limits,) = database.fetch(("SELECT id, definition FROM governor_limits", ()))
-    known = defaultdict(list, {limit_id: [Rule(**json.loads(definition))] for limit_id, definition in limits})
+    known = defaultdict(list, {limit_id: [load_rule(definition)] for limit_id, definition in limits})
     for rule in rules:
         known[digest((rule.identity,))].append(rule)
     over = f"SELECT id, limit_id, opened_us FROM governor_counters WHERE expires_us <= ? LIMIT {_BATCH}"
@@ -37,10 +36,8 @@ def sweep(database: Database, rules: Sequence[Rule]) -> bool:
 
     changed = 0
     for end, ids in by_end.items():
-        where, params = (
-            chosen(database, f"expires_us <= ? AND id IN ({marks(ids)})"),
-            [microseconds(now), *ids],
-        )
+        where = chosen(database, f"expires_us <= ? AND id IN ({marks(ids)})")
+        params = [microseconds(now), *ids]
         if end == now:
             changed += database.write(f"DELETE FROM governor_counters {where}", params)
         else:
