@@ -135,3 +135,20 @@ def test_a_profile_keeps_a_flag_as_a_label_and_says_when_it_is_from_a_later_rele
     assert AgentProfile(name="a", default_llm="m", cost_labels={"trial": True}).cost_labels["trial"] is True
     with pytest.raises(ConfigurationError, match="Upgrade langchain-governor"):
         AgentProfile.model_validate({"name": "a", "default_llm": "m", "format_version": 2, "new": 1})
+
+
+def test_a_harness_tool_that_is_named_but_not_there_is_logged(provider, caplog):
+    profile = plain(tools=["ls", "execute"], subagents=[SubagentProfile(name="helper")])
+    create_profile_agent(profile, registry_of()).invoke(GO)
+    assert "execute" not in provider.requests[0].tools
+    assert [text.partition(",")[0] for text in caplog.messages] == ["ToolPolicy names 'execute'"]
+
+
+def test_a_name_that_openai_would_reject_is_the_label_but_is_not_sent(provider):
+    registry = registry_of()
+    provider.respond = by_role(main=[["a"]])
+    state = create_profile_agent(plain(name="R/D Lead", tools=["a"]), registry, noting_tools([], "a")).invoke(
+        GO
+    )
+    assert provider.requests[1].body["messages"][2]["name"] == "R_D_Lead"
+    assert state["messages"][1].name == registry.recorder.events()[0].labels["agent"] == "R/D Lead"

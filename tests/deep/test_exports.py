@@ -19,16 +19,18 @@ from pydantic import BaseModel
 from langchain_governor import (
     AccountingMiddleware,
     Budget,
+    ChatModelProfile,
     ConfigurationError,
     ContextBudget,
     ContextLimitError,
+    LLMRegistry,
     PromptPolicy,
     ToolPolicy,
     UsageRecorder,
 )
 from tests.deep.kit import by_role, playing, registry_of, role_of
 from tests.policies.kit import GO, noting_tools, results, task
-from tests.support.provider import Reply
+from tests.support.provider import MODELS, Reply
 
 pytestmark = pytest.mark.usefixtures("provider_env")
 
@@ -257,6 +259,22 @@ def test_a_tool_that_replaces_one_of_the_harness_is_under_the_policy(provider, s
     assert (ran, len(provider.requests)) == ([], 4)
 
 
+@pytest.mark.parametrize("subagent", ["general-purpose", "plain"])
+def test_a_subagent_with_no_router_outlasts_an_outage_of_a_model_that_has_fallbacks(provider, subagent):
+    registry = LLMRegistry.from_profiles(
+        {
+            "main": ChatModelProfile(model=MODELS["anthropic"], fallbacks=["spare"]),
+            "spare": ChatModelProfile(model=MODELS["openai"]),
+        }
+    )
+    plain = {"name": "plain", "description": "Helps.", "system_prompt": "Role: plain."}
+    provider.script(
+        Reply(tool_calls=[task(subagent)]), Reply(status=503, headers={"retry-after-ms": "1"}), "Done."
+    )
+    state = create_deep_agent(**registry.augment("main").to_deep_agent_kwargs([plain])).invoke(GO)
+    assert (state["messages"][-1].text, len(provider.requests)) == ("Done.", 4)
+
+
 def test_a_withheld_provider_tool_is_offered_to_no_subagent(provider):
     search = {"type": "web_search_20250305", "name": "web_search"}
     policy = ToolPolicy(tools=[search], when=lambda tool, request: False)
@@ -360,11 +378,12 @@ def test_adding_keys_to_a_spec_cannot_drop_its_policies():
 
 @pytest.mark.parametrize("subagent", ["general-purpose", "plain", "ours"])
 @pytest.mark.parametrize("allowed", [False, True])
+@pytest.mark.parametrize("selection", ["all", "filtered"])
 def test_a_harness_tool_that_is_put_under_when_is_so_in_subagents(
-    provider, mode, tmp_path, subagent, allowed
+    provider, mode, tmp_path, subagent, allowed, selection
 ):
     registry, write = registry_of(), [[("write_file", {"file_path": "/x.txt", "content": "x"})]]
-    policy = ToolPolicy(tools=["write_file"], when=lambda tool, request: allowed)
+    policy = ToolPolicy(tools=["write_file"], selection=selection, when=lambda tool, request: allowed)
     plain = {"name": "plain", "description": "Helps.", "system_prompt": "Role: plain."}
     specs = [plain, playing(registry, "ours").to_subagent("ours")]
     backend = FilesystemBackend(root_dir=tmp_path, virtual_mode=True)

@@ -183,6 +183,11 @@ def test_a_model_that_is_only_a_fallback_keeps_its_sdk_retries_for_direct_calls(
     assert with_fallback()["spare"].invoke("Hi").text == "Second try"
 
 
+def test_a_bare_runnable_cannot_degrade_so_it_keeps_its_sdk_retries(provider, mode):
+    provider.script(Reply(status=503, headers={"retry-after-ms": "1"}), "Second try")
+    assert mode.invoke(with_fallback()["main"].runnable, "Hi").text == "Second try"
+
+
 def anthropic_stream(*events):
     message = {"id": "m", "type": "message", "role": "assistant", "model": "claude-sonnet-4-6", "content": []}
     opening = {
@@ -241,6 +246,23 @@ def test_a_stream_that_fails_before_its_first_word_falls_back(provider, listen):
     heard = []
     listen(with_fallback(), heard)
     assert "".join(heard) == "Spare"
+
+
+@pytest.mark.parametrize("listen", ["runtime", "agent"], indirect=True)
+@pytest.mark.parametrize("thought", ["", "Let me see."])
+def test_reasoning_stops_a_fallback_only_if_some_could_be_read(provider, listen, thought):
+    block = {"type": "thinking", "thinking": "", "signature": ""}
+    opening = {"type": "content_block_start", "index": 1, "content_block": block}
+    delta = {
+        "type": "content_block_delta",
+        "index": 1,
+        "delta": {"type": "thinking_delta", "thinking": thought},
+    }
+    fail_all_but(provider, "spare", anthropic_stream(opening, delta))
+    heard = []
+    with pytest.raises(Exception, match="Overloaded") if thought else contextlib.nullcontext():
+        listen(with_fallback(reasoning="low"), heard)
+    assert "".join(heard) == ("" if thought else "Spare")
 
 
 def test_a_dead_provider_gets_one_probe_a_period_until_it_is_back(provider, ask, clock):

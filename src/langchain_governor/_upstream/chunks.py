@@ -7,7 +7,10 @@ from langchain_core.messages import AIMessageChunk
 from langchain_core.outputs import ChatGenerationChunk, LLMResult
 from langchain_core.outputs.chat_generation import merge_chat_generation_chunks
 
+from langchain_governor._upstream.messages import REASONING_BLOCKS
+
 _TEXT_KEYS = ("text", "reasoning", "thinking", "refusal")
+_READABLE = ("text", *REASONING_BLOCKS)
 
 
 def chunk_text(chunk: ChatGenerationChunk) -> str:
@@ -25,7 +28,14 @@ def _block_text(block: str | Mapping[str, Any]) -> str:
     if isinstance(block, str):
         return block
     parts = [block, *block.get("summary", ())]
+    if isinstance(thought := block.get("reasoning_content"), dict):  # Bedrock's.
+        parts.append(thought)
     return "".join(text for part in parts for key in _TEXT_KEYS if isinstance(text := part.get(key), str))
+
+
+def is_blank(block: str | Mapping[str, Any]) -> bool:
+    """Say whether a block is text or reasoning with nothing to read."""
+    return (isinstance(block, str) or block.get("type") in _READABLE) and not _block_text(block)
 
 
 class EventText:

@@ -16,6 +16,7 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage
 from langchain_core.outputs import LLMResult
 
+from langchain_governor._upstream.chunks import is_blank
 from langchain_governor._upstream.usage import read_result
 from langchain_governor.errors import GovernorError
 
@@ -73,12 +74,10 @@ def is_unusable(error: BaseException) -> bool:
 
 
 def shows_something(chunk: BaseMessage) -> bool:
-    """Return whether a chunk is part of the reply, and not the empty one that opens a stream."""
+    """Return whether a chunk is part of the reply, and not the opening of a stream or of hidden reasoning."""
     content = chunk.content
     if isinstance(content, list):
-        content = [
-            b for b in content if not (isinstance(b, dict) and b.get("type") == "text" and not b["text"])
-        ]
+        content = [block for block in content if not is_blank(block)]
     return bool(
         content or getattr(chunk, "tool_calls", None) or chunk.additional_kwargs.get("reasoning_content")
     )

@@ -13,7 +13,7 @@ from langchain_governor.context.schemas import to_json
 from langchain_governor.models.tokens import TokenUsage
 
 _PIN = "governor_keep"
-_THOUGHTS = frozenset({"thinking", "redacted_thinking", "reasoning", "reasoning_content"})
+REASONING_BLOCKS = ("thinking", "redacted_thinking", "reasoning", "reasoning_content")
 
 # Where Gemini, and the older form of OpenAI's Responses API, keep reasoning that has no block.
 _CARRIED_THOUGHTS = frozenset({"__gemini_function_call_thought_signatures__", "reasoning"})
@@ -83,7 +83,7 @@ def without_thoughts(message: BaseMessage) -> BaseMessage:
     kept = [
         block
         for block in message.content
-        if isinstance(block, str) or unwrapped(block).get("type") not in _THOUGHTS
+        if isinstance(block, str) or unwrapped(block).get("type") not in REASONING_BLOCKS
     ]
     return message if len(kept) == len(message.content) else message.model_copy(update={"content": kept})
 
@@ -179,7 +179,7 @@ def _read_block(block: dict[str, Any], parts: Parts, has_calls: bool) -> None:
     parts.cache_write = longer_lived(parts.cache_write, cache_marker(block))
     if kind in _TEXTS:
         parts.texts.append(str(block.get("text") or ""))
-    elif kind in _THOUGHTS:
+    elif kind in REASONING_BLOCKS:
         inner = Parts("assistant")
         _read([block.get(key) for key in (kind, "summary", "content")], inner, False)
         parts.thoughts += ("".join(inner.texts),)

@@ -11,12 +11,15 @@ from typing import Any, NamedTuple
 from langchain_core.messages import AIMessage, BaseMessage, is_data_content_block
 
 from langchain_governor._upstream.caps import respell_cap
+from langchain_governor._upstream.messages import REASONING_BLOCKS
 from langchain_governor._upstream.per_model import Params, per_model
 from langchain_governor._upstream.targets import target_of
 
 _MARKER = "cache_control"
 _OPENAIS = re.compile(r"\b(gpt-|o\d\b)")
-_REASONING_BLOCKS = ("thinking", "redacted_thinking", "reasoning", "reasoning_content")
+_NOT_IN_A_NAME = re.compile(
+    r"[\s<|\\/>]"
+)  # OpenAI rejects these, and LangChain names each reply for its agent.
 _REASONING_KWARGS = frozenset(
     ("reasoning", "reasoning_content", "__gemini_function_call_thought_signatures__")
 )
@@ -126,8 +129,9 @@ def portable_messages[M: BaseMessage](messages: list[M], dialect: Dialect) -> li
     """Return messages as the model can read them. Plain text, which most are, gets one quick look."""
     changes: dict[int, M | None] = {}
     for place, message in enumerate(messages):
-        extra = message.additional_kwargs
-        if type(message.content) is str and (not extra or _REASONING_KWARGS.isdisjoint(extra)):
+        extra, name = message.additional_kwargs, message.name
+        plain = type(message.content) is str and (not extra or _REASONING_KWARGS.isdisjoint(extra))
+        if plain and (not name or name.isidentifier()):
             continue
         if (ported := portable_message(message, dialect)) is not message:
             changes[place] = ported
@@ -153,6 +157,8 @@ def portable_message[M: BaseMessage](message: M, dialect: Dialect) -> M | None:
                 return None
     if isinstance(content, list) and not dialect.claude:
         content = _unless_same(content, [_unmarked(block) for block in content])
+    if message.name and dialect.family == "openai" and _NOT_IN_A_NAME.search(message.name):
+        changes["name"] = _NOT_IN_A_NAME.sub("_", message.name)
     if content is not message.content:
         changes["content"] = content or ""
     return message.model_copy(update=changes) if changes else message
@@ -167,7 +173,7 @@ def _reads(dialect: Dialect, family: str | None) -> bool:
 
 
 def _has_foreign_reasoning(content: list[Any], dialect: Dialect) -> bool:
-    blocks = (b for b in content if isinstance(b, dict) and b.get("type") in _REASONING_BLOCKS)
+    blocks = (b for b in content if isinstance(b, dict) and b.get("type") in REASONING_BLOCKS)
     return not all(_reads(dialect, _author_by_shape(block)) for block in blocks)
 
 

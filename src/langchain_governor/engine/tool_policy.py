@@ -80,9 +80,14 @@ class ToolPolicy(Settings):
         return _names(self.deny)
 
     @property
+    def listed(self) -> frozenset[str]:
+        """The names in `tools`."""
+        return _names(self.tools or ())
+
+    @property
     def allowed(self) -> frozenset[str] | None:
         """The names on the allow-list, or `None` when there is no list."""
-        return _names(self.tools) if self.selection == "filtered" and self.tools is not None else None
+        return self.listed if self.selection == "filtered" and self.tools is not None else None
 
 
 def _names(tools: Collection[Any]) -> frozenset[str]:

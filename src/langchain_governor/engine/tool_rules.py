@@ -37,8 +37,9 @@ class ToolRules:
         self.policy = policy
         allowed = policy.allowed
         self._allowed = None if allowed is None else allowed | exempt
+        self._listed = policy.listed
         self._own_tools = frozenset(map(tool_name, policy.objects))
-        self._exempt = exempt - self._own_tools - (allowed or frozenset())
+        self._exempt = exempt - self._listed
         self._denied = policy.denied
         self._inherits = inherits
         self._provider_tools = [tool for tool in policy.objects if isinstance(tool, dict)]
@@ -50,6 +51,13 @@ class ToolRules:
     def restricts(self) -> bool:
         """Whether the policy can withhold anything."""
         return self._allowed is not None or bool(self._denied) or self.policy.when is not None
+
+    @property
+    def needs_hooks(self) -> bool:
+        """Whether the policy does more than hand tools over. A name is checked against the first request."""
+        policy = self.policy
+        shapes_calls = not policy.allow_parallel_tool_calls or policy.max_tool_retries is not None
+        return self.restricts or shapes_calls or any(isinstance(tool, str) for tool in policy.tools or ())
 
     async def offer(self, request: Request, io: IO) -> Request:
         """Return the request with only the tools that are on offer."""
@@ -98,14 +106,14 @@ class ToolRules:
         if subagent is None or not self._inherits(subagent):
             return self._denied
         # It has its own file tools. The rest are this agent's, handed over with no policy.
-        unnamed = HARNESS_TOOLS - self._own_tools - (self.policy.allowed or frozenset())
+        unnamed = HARNESS_TOOLS - self._listed
         handed = {tool.name for tool in request.runtime.tools} - unnamed
         return self._denied | {name for name in handed if not self.permits(offered, name)}
 
     def _check_spelling(self, present: Collection[str]) -> None:
         """Warn of names that look misspelt. It is no error, since a subagent may have the tool."""
         self._spelling_checked = True
-        named = self._denied | (self.policy.allowed or frozenset())
+        named = self._denied | self._listed
         unnamed = [name for name in present if name not in named]
         for name in sorted(named.difference(present, self._own_tools)):
             if any(is_listed(other, [name]) for other in present):

@@ -11,6 +11,7 @@ from langchain_core.runnables import RunnableConfig
 
 from langchain_governor._upstream.failures import watched
 from langchain_governor._upstream.providers import build_model
+from langchain_governor.callback import metered
 from langchain_governor.config.overrides import Layered
 from langchain_governor.config.plan import ModelPlan
 from langchain_governor.engine.labels import current_labels
@@ -110,7 +111,7 @@ class Generation:
         """Return the labels that are layers."""
         return tuple((layer, labels[layer]) for layer in self.plan.layers if layer in labels)
 
-    def model(self, key: str, layered: Layered, tenant: Labels, sdk_retries: bool) -> BaseChatModel:
+    def model(self, key: str, layered: Layered, tenant: Labels, sdk_retries: bool = True) -> BaseChatModel:
         """Return the provider's model, which tenants share unless it has their key or their cache."""
         profile = layered.profile
         function = self._credentials.key_functions.get(key) if layered.keeps_base_key else None
@@ -169,19 +170,18 @@ class RegistryLLM(LLM):
         self._layered = layered = generation.plan.layered(key, dict(tenant))
         profile, identity = layered.profile, generation.identities[key]
         degrades = standby or bool(profile.fallbacks or profile.cheaper or profile.larger)
-
-        def build() -> BaseChatModel:
-            model = generation.model(key, layered, tenant, sdk_retries=not degrades)
-            return watched(model) if degrades else model
-
+        build = partial(generation.model, key, layered, tenant)
         self.binding = binding = binding_for(profile, identity, labels, self.version)
         self._start(profile, generation.recorder, profile.id or key, identity, build, binding)
         self.key = key
         if labels:  # It has totals of its own, and adds to its key's too.
             self._totals = generation.runtime(key, labels)._totals if from_call or standby else Totals()
             binding.on_event = both(self._totals.add, binding.on_event)
-        links = None
-        if degrades:
+        links, ready = None, self._route.ready
+        if degrades:  # Its `runnable` does not, and so keeps the SDK's retries.
+            ready = LazyModel(
+                lambda: metered(watched(build(sdk_retries=False)), generation.recorder, binding), identity
+            ).ready
             links = Links(
                 profile=profile,
                 neighbour=lambda other: generation.runtime(other, labels, from_call, standby=True)._route,
@@ -189,7 +189,7 @@ class RegistryLLM(LLM):
                 health=generation.health_of(key, layered, tenant),
                 ledger=generation.recorder.ledger,
             )
-        self._route = replace(self._route, key=key, version=self.version, links=links)
+        self._route = replace(self._route, key=key, ready=ready, version=self.version, links=links)
 
     def route(self, config: RunnableConfig | None = None) -> Route:
         """Return the route for a call made now. Its labels fill in the layers that are still open."""

@@ -179,7 +179,6 @@ class AgentInjection:
     def _export(self, rules: ToolRules, subagent: str | None = None) -> dict[str, Any]:
         kwargs: dict[str, Any] = {"model": self._registry[self.key].runnable, **self._passed}
         middleware: list[Middleware] = [self._router]
-        policy = self.tools
         if self.prompt is not None and isinstance(self.prompt.source, str):
             # Fixed text needs no hook, and a harness puts it before its own.
             kwargs["system_prompt"] = self.prompt.source
@@ -187,7 +186,7 @@ class AgentInjection:
             middleware.append(DynamicPromptMiddleware(self.prompt))
         if tools := self._handed_tools():
             kwargs["tools"] = tools
-        if rules.restricts or not policy.allow_parallel_tool_calls or policy.max_tool_retries is not None:
+        if rules.needs_hooks:
             middleware.append(ToolPolicyMiddleware(rules))
         accounting = AccountingMiddleware(self._registry.recorder, agent=subagent, **self._accounting)
         kwargs["middleware"] = [*middleware, *self._middleware, self._guard, accounting]
