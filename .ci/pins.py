@@ -84,6 +84,7 @@ def main() -> None:
     write("highest", highest)
     write("recommended", recommended)
     write("server", resolve(oldest, also=["langgraph-cli[inmem]", "langgraph-api[inmem]"]))
+    write("vertex", resolve(oldest, also=["langchain-google-vertexai[anthropic]"]))
 
     sets = (lowest, recommended, highest)
     names = dict.fromkeys([*recommended, *(found.name for found in ours)])

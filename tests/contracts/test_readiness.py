@@ -1,6 +1,6 @@
 from langchain.chat_models import base
 
-from langchain_governor._upstream.readiness import package_of
+from langchain_governor._upstream.package_names import package_of
 from langchain_governor.models.ids import canonical_provider
 
 

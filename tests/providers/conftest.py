@@ -1,7 +1,9 @@
 import pytest
+from langchain.chat_models import init_chat_model
 
 from langchain_governor import ChatModelProfile
 from langchain_governor._upstream.providers import build_model
+from tests.providers.others import NAMES
 
 PATHS = {"openai": "/v1", "openai-compatible": "/v1", "openai-codex": "/v1", "xai": "/xai/v1"}
 
@@ -35,3 +37,36 @@ def build(provider_env):
 )
 def model_id(request):
     return request.param
+
+
+@pytest.fixture
+def other(provider_env, monkeypatch):
+    """Build one of `NAMES`, pointed at the provider, with its SDK's retries off."""
+    url = provider_env.url
+    environment = {
+        **dict.fromkeys(("AWS_ENDPOINT_URL", "ANTHROPIC_BEDROCK_BASE_URL", "PERPLEXITY_BASE_URL"), url),
+        **dict.fromkeys(("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "COHERE_API_KEY"), "test-key"),
+        "AWS_REGION": "us-east-1",
+        "AWS_MAX_ATTEMPTS": "1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
+    hosted = {"base_url": f"{url}/v1", "api_key": "test-key"}
+    defaults = {
+        "anthropic_bedrock": {"max_retries": 0},
+        "cohere": {"base_url": url},
+        "groq": hosted | {"max_retries": 0},
+        "mistralai": hosted | {"max_retries": 1},
+        "nvidia": hosted,
+        "ollama": {"base_url": url},
+        "openrouter": hosted | {"max_retries": 0},
+        "perplexity": {"api_key": "test-key", "max_retries": 0},
+    }
+
+    def other(seller, name=None, **fields):
+        return init_chat_model(
+            name or NAMES[seller], model_provider=seller, **defaults.get(seller, {}) | fields
+        )
+
+    return other

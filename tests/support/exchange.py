@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from decimal import Decimal
 from typing import Any
+from urllib.parse import unquote
 
 # USD per million tokens.
 RATES = {"input": "3", "output": "15", "cache_read": "0.30", "cache_write": "3.75"}
@@ -55,11 +56,17 @@ class Request:
 
     @property
     def model(self):
+        if self.path.startswith("/model/"):  # Bedrock
+            return unquote(self.path.split("/")[2])
         return self.body.get("model") or self.path.rpartition("/")[2].partition(":")[0]
 
     @property
     def stream(self):
-        return bool(self.body.get("stream")) or ":streamGenerateContent" in self.path
+        return (
+            bool(self.body.get("stream"))
+            or ":streamGenerateContent" in self.path
+            or self.path.endswith("-stream")
+        )
 
     @property
     def key(self):
@@ -70,7 +77,19 @@ class Request:
     def cap(self):
         """The output cap on the wire."""
         names = ("max_completion_tokens", "max_output_tokens", "max_tokens")
-        caps = [*map(self.body.get, names), self.body.get("generationConfig", {}).get("maxOutputTokens")]
+        inner = {
+            "generationConfig": "maxOutputTokens",
+            "inferenceConfig": "maxTokens",
+            "options": "num_predict",
+        }
+        caps = [
+            *map(self.body.get, names),
+            *(self.body.get(key, {}).get(name) for key, name in inner.items()),
+        ]
+        if self.body.get("max_completion_tokens") and self.body.get(
+            "max_tokens"
+        ):  # A server may obey either.
+            return max(filter(None, caps))
         return next(filter(None, caps), None)
 
     @property

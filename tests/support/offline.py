@@ -9,6 +9,7 @@ SHARED = Path(__file__).resolve().parents[3] / "shared"
 
 _PREFIXES = (
     "OPENAI_",
+    "AWS_",
     "ANTHROPIC_",
     "XAI_",
     "GOOGLE_",

@@ -19,7 +19,7 @@ import uuid
 from decimal import Decimal
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from tests.support import wire
+from tests.support import wire, wire_others
 from tests.support.exchange import MAX_OUTPUT, RATES, Reply, Request, plausible
 
 # What `Provider.model` takes, with the model that each stands for.
@@ -40,6 +40,11 @@ _ROUTES = {
     "/chat/completions": "chat",
     "/responses": "responses",
     "/messages": "anthropic",
+    "awPredict": "anthropic",
+    "/converse": "converse",
+    "/invoke": "invoke_model",
+    "/api/chat": "ollama",
+    "/v2/chat": "cohere",
     "enerateContent": "gemini",
     "/embeddings": "embeddings",
     "/interactions": "interactions",  # Only a reply with a `body` answers it.
@@ -235,6 +240,9 @@ class _Handler(BaseHTTPRequestHandler):
             self._send(reply, reply.body)
         elif reply.status != 200:
             self._send(reply, wire.error(request, reply))
+        elif api in wire_others.FORMATS:
+            headers, body = wire_others.FORMATS[api](request, reply)
+            self._send(dataclasses.replace(reply, headers=headers), body)
         elif request.stream:
             self._send_stream(reply, getattr(wire, f"{api}_stream")(request, reply))
         else:

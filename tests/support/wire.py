@@ -32,6 +32,8 @@ def error(request, reply):
                 "status": status.get(reply.status, "UNAVAILABLE"),
             }
         }
+    if request.api in ("converse", "invoke_model", "ollama", "cohere"):
+        return {"message": message, "error": message}
     return {"type": "error", "error": {"type": kind, "message": message}}
 
 
@@ -58,6 +60,7 @@ def chat(request, reply):
     if reply.cache_write_tokens:
         usage["prompt_tokens_details"]["cache_write_tokens"] = reply.cache_write_tokens
     whole = {"id": _id("chatcmpl-"), "object": "chat.completion", "created": 1, "model": reply.model}
+    whole["system_fingerprint"] = None
     whole["choices"] = [{"index": 0, "message": message, "finish_reason": finish}]
     return whole | ({"usage": usage} if reply.usage else {})
 

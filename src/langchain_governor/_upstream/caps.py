@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from langchain_governor._upstream.bedrock import ignores_cap
 from langchain_governor._upstream.binding import binding_of
 from langchain_governor._upstream.gemini import agent_of
 from langchain_governor._upstream.per_model import Params
@@ -12,7 +13,10 @@ _KEYS = {
     "openai": "max_tokens",
     "xai": "max_tokens",
     "anthropic": "max_tokens",
+    "cohere": "max_tokens",
     "google": "max_output_tokens",
+    "google_anthropic_vertex": "max_tokens",
+    "google_vertexai": "max_output_tokens",
 }
 
 
@@ -34,16 +38,18 @@ def cap_key(model: object, settings: Params) -> str | None:
     target = target_of(chat)
     if target.provider == "google" and agent_of(target.name, {**fields, **settings}):
         return None
+    if target.sent_as and ignores_cap({**chat.asdict(), **settings}, fields):
+        return None
     # These go into the request's body as they are, over any keyword.
     body = settings.get("extra_body") or fields.get("extra_body") or settings.get("generation_config")
     if isinstance(body, dict) and not body.keys().isdisjoint(CAP_KEYS):
         return None
-    if "max_completion_tokens" in (fields.get("model_kwargs") or ()):  # It would be sent beside any other.
-        return "max_completion_tokens"
+    if fields.get("max_completion_tokens") or "max_completion_tokens" in (fields.get("model_kwargs") or ()):
+        return "max_completion_tokens"  # It would be sent beside any other.
     if "max_tokens" in fields:
         # On the Responses API, a constructor's cap beats a per-call `max_tokens`, but not this spelling.
         renamed = type(chat).__pydantic_fields__["max_tokens"].alias == "max_completion_tokens"
-        return "max_completion_tokens" if renamed else "max_tokens"
+        return "max_completion_tokens" if renamed and "use_responses_api" in fields else "max_tokens"
     return provider_cap_key(target.provider)
 
 

@@ -4,6 +4,7 @@ import re
 
 from langchain_core.exceptions import ContextOverflowError
 
+from langchain_governor._upstream.status import status_of
 from langchain_governor.context.snapshot import ContextSnapshot
 from langchain_governor.errors import GovernorError
 
@@ -34,7 +35,7 @@ def is_too_long(error: Exception) -> bool:
     """Return whether a provider rejected a request for its length."""
     if isinstance(error, ContextOverflowError):
         return True
-    return getattr(error, "status_code", None) in (400, 413, 422) and bool(_TOO_LONG.search(str(error)))
+    return status_of(error) in (400, 413, 422) and bool(_TOO_LONG.search(str(error)))
 
 
 def stated_window(error: Exception) -> int | None:

@@ -17,12 +17,22 @@ from langchain_core.messages import BaseMessage
 from langchain_core.outputs import LLMResult
 
 from langchain_governor._upstream.chunks import is_blank
+from langchain_governor._upstream.status import status_of
 from langchain_governor._upstream.usage import read_result
 from langchain_governor.errors import GovernorError
 
 # By name, because each SDK brings its own HTTP library and errors in mid-stream come through unwrapped.
 _TRANSPORT_ERRORS = frozenset(
-    ("TimeoutException", "NetworkError", "RemoteProtocolError", "APIConnectionError", "ClientConnectionError")
+    (
+        "TimeoutException",
+        "NetworkError",
+        "RemoteProtocolError",
+        "APIConnectionError",
+        "ClientConnectionError",
+        "ConnectionError",
+        "HTTPClientError",
+        "Timeout",
+    )
 )
 # Anthropic reports these inside a stream whose status was 200.
 _STREAM_ERRORS = ("overloaded_error", "api_error", "rate_limit_error", "timeout_error")
@@ -56,12 +66,11 @@ def _says_outage(error: BaseException) -> bool:
         return True
     if any(cls.__name__ in _TRANSPORT_ERRORS for cls in type(error).__mro__):
         return True
-    status = getattr(error, "status_code", None) or getattr(error, "code", None)
-    if isinstance(status, int) and status >= 400:
+    if (status := status_of(error) or 0) >= 400:
         return status in (408, 429) or status >= 500
     # In a stream, `langchain-openai` gives the code only as the start of a message.
     code = _CODE.match(str(error)) if type(error) is ValueError else None
-    if str(code[1] if code else status).startswith(_STREAM_CODES):
+    if str(code[1] if code else getattr(error, "code", None)).startswith(_STREAM_CODES):
         return True
     body = getattr(error, "body", None)
     detail = body.get("error") if isinstance(body, dict) else None
@@ -70,7 +79,8 @@ def _says_outage(error: BaseException) -> bool:
 
 def is_unusable(error: BaseException) -> bool:
     """Return whether the provider has no such model, or none for this key."""
-    return isinstance(error, ModelNotFoundError | ModelAuthenticationError | ModelPermissionDeniedError)
+    unusable = ModelNotFoundError | ModelAuthenticationError | ModelPermissionDeniedError
+    return isinstance(error, unusable) or status_of(error) in (401, 403, 404)
 
 
 def shows_something(chunk: BaseMessage) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 from langchain_governor._upstream.per_model import Params
 from langchain_governor.models.tokens import TokenUsage
 
+TYPE = "chat-google-generative-ai"
 # The output of one request, which a stream doubles. For more, the SDK sends the prompt and the output again.
 HOP = 32_768
 

@@ -30,6 +30,7 @@ _REJECTED_SETTINGS = {
 # A model's `ls_provider` and its messages' `model_provider` spell one provider in different ways.
 _FAMILIES = (
     ("anthropic", "anthropic"),
+    ("mantle", "openai"),
     ("bedrock", "bedrock"),
     ("google", "google"),
     ("openai", "openai"),
@@ -73,7 +74,9 @@ def portable_settings(settings: dict[str, Any], model: Any, dialect: Dialect) ->
     """Drop the settings that only another provider takes, and spell the output cap as this one does."""
     if not settings:
         return settings
-    rejected = _REJECTED_SETTINGS.get(dialect.family, (_MARKER,))
+    rejected = _REJECTED_SETTINGS.get(
+        "anthropic" if dialect.claude and dialect.family == "bedrock" else dialect.family, (_MARKER,)
+    )
     ported = {name: value for name, value in respell_cap(settings, model).items() if name not in rejected}
     return settings if ported.keys() == settings.keys() else ported
 

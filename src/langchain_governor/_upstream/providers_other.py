@@ -20,6 +20,10 @@ _on_openai_sdk: set[str] = set()
 
 def build_other(profile: ChatModelProfile, keywords: dict[str, Any], key: str | None) -> BaseChatModel:
     """Build a model through `init_chat_model`, adding to `keywords`."""
+    if profile.provider == "cohere" and "max_tokens" in keywords:
+        raise ConfigurationError(
+            "Cohere's class ignores max_tokens. Remove it from the profile, and pass it to the call instead."
+        )
     if profile.base_url:
         if profile.provider.startswith(_FINDS_CREDENTIALS):
             raise _unsafe_url(profile)

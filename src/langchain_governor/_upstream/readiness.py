@@ -3,26 +3,11 @@
 from importlib.util import find_spec
 
 from langchain_governor._upstream.credentials import key_in
+from langchain_governor._upstream.package_names import package_of
 from langchain_governor._upstream.providers_direct import DIRECT, uses_vertex, usual_key
 from langchain_governor.errors import ConfigurationError
 from langchain_governor.models.ids import CODEX
 from langchain_governor.models.profile import ChatModelProfile
-
-# Where a provider's package is not `langchain_<provider>`.
-_PACKAGES = {
-    **dict.fromkeys(("anthropic_bedrock", "bedrock", "bedrock_converse"), "langchain_aws"),
-    **dict.fromkeys(("bedrock_mantle_anthropic", "bedrock_mantle_openai"), "langchain_aws"),
-    **dict.fromkeys(("langsmith", CODEX), "langchain_openai"),
-    "google_anthropic_vertex": "langchain_google_vertexai",
-    "nvidia": "langchain_nvidia_ai_endpoints",
-}
-
-
-def package_of(provider: str) -> str:
-    """Return the module that holds a provider's chat model."""
-    return _PACKAGES.get(provider) or (
-        DIRECT[provider].module if provider in DIRECT else f"langchain_{provider}"
-    )
 
 
 def missing_package(profile: ChatModelProfile) -> str | None:

@@ -5,13 +5,14 @@ from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
 
+from langchain_governor._upstream import bedrock, gemini
 from langchain_governor._upstream.binding import binding_in
-from langchain_governor._upstream.gemini import HOP, agent_of, decodes_in_hops, in_usual_names
 from langchain_governor._upstream.media import detail_of
 from langchain_governor._upstream.messages import cache_marker, read_content
 from langchain_governor._upstream.per_model import Params
 from langchain_governor._upstream.schemas import EXTRA_KEYS, NO_EXTRAS, Extras, extras_in
 from langchain_governor._upstream.stored_history import continues
+from langchain_governor._upstream.unreported import READERS
 from langchain_governor.context.meter import CacheWrite, longer_lived
 from langchain_governor.models.ids import canonical_provider
 from langchain_governor.models.target import Target
@@ -22,9 +23,15 @@ _RESPONSES_ONLY = frozenset(
 )
 _ADDS_INPUT = frozenset({"instructions", "system", "prompt", *EXTRA_KEYS})
 _MARKED = frozenset({"cache_control", "model_kwargs", "extra_body", "system", "prompt_cache_options"})
-_GEMINI_TYPE = "chat-google-generative-ai"
 # These classes put the model's cap in a call's parameters, where the call's `None` may have replaced it.
-_TELL_THEIR_CAP = ("openai-chat", "azure-openai-chat", "xai-chat", _GEMINI_TYPE)
+_TELL_THEIR_CAP = (
+    "openai-chat",
+    "azure-openai-chat",
+    "xai-chat",
+    gemini.TYPE,
+    bedrock.CONVERSE,
+    bedrock.INVOKE,
+)
 # xAI's cap leaves reasoning out, and nothing else limits that. This much is held for it.
 _XAI_REASONING = 32_768
 _XAI_PLAIN = re.compile(r"non-reasoning|grok-2|grok-3(?!-mini)")
@@ -78,15 +85,14 @@ def shape_of_call(params: Params, metadata: Params, fields: Params, declared_cap
         fields: The model's constructor fields.
         declared_cap: `ls_max_tokens`. It can differ from what is sent, so a cap in `params` wins.
     """
-    cache_write = _cache_write(params)
     if extra := params.get("model_kwargs"):
         params = {**extra, **{key: value for key, value in params.items() if value is not None}}
     binding = binding_in(metadata)
     provider = (binding and binding.provider) or canonical_provider(
         str(metadata.get("ls_provider", "unknown"))
     )
-    if params.get("_type") == _GEMINI_TYPE:
-        params = in_usual_names(params, fields, declared_cap)
+    if read := READERS.get(params.get("_type")):
+        params = read(params, fields, declared_cap)
     name = str(params.get("model") or metadata.get("ls_model_name") or params.get("_type") or "unknown")
     responses = metadata.get("ls_provider") in ("openai", "azure") and _uses_responses_api(
         name, params, fields
@@ -115,11 +121,14 @@ def shape_of_call(params: Params, metadata: Params, fields: Params, declared_cap
         isinstance(reasoning, dict) and reasoning.get("mode") == "pro",
     )
     cap = _sent_cap(params, responses or fields.get("use_responses_api") is True, declared_cap)
-    shape = Shape(target, cap, _positive(asked.get("n")) or 1, budget, continues(asked, fields), cache_write)
+    replies = _positive(asked.get("n")) or 1
+    shape = Shape(target, cap, replies, budget, continues(asked, fields), _cache_write(params))
     if not _ADDS_INPUT.isdisjoint(asked):
         shape.instructions, shape.extras = _instructions(asked), extras_in(asked)
     if provider == "google":
         _read_gemini(shape, params, fields)
+    elif "bedrock" in provider:
+        shape.target = target._replace(sent_as=bedrock.sent_id(name, params, fields))
     elif (
         provider == "xai"
         and not _XAI_PLAIN.search(name)
@@ -139,11 +148,11 @@ def _instructions(settings: Params) -> str | None:
 
 def _read_gemini(shape: Shape, params: Params, fields: Params) -> None:
     name = shape.target.name.removeprefix("models/")
-    if agent := agent_of(name, params):
+    if agent := gemini.agent_of(name, params):
         name, shape.cap = agent, None
     shape.target = shape.target._replace(name=name, detail=detail_of(params.get("media_resolution")))
     shape.cached_content = params.get("cached_content") or fields.get("cached_content")
-    shape.hop = HOP if decodes_in_hops(name) else 0
+    shape.hop = gemini.HOP if gemini.decodes_in_hops(name) else 0
 
 
 def _cache_write(settings: Params) -> CacheWrite:
@@ -215,4 +224,4 @@ def streams_with_usage(shape: Shape, params: Params, fields: Params) -> bool:
         if isinstance(params.get("response_format"), type):  # A reply that fails to parse would lose it.
             return False
         return shape.target.responses_api or fields.get("stream_usage") is True
-    return kind == _GEMINI_TYPE
+    return kind == gemini.TYPE

@@ -19,10 +19,11 @@ from langchain_core.outputs import ChatGenerationChunk, LLMResult
 from pydantic import ValidationError
 
 from langchain_governor._upstream.gemini import finished_hops, was_accepted
+from langchain_governor._upstream.status import status_of
 from langchain_governor._upstream.usage_blocks import has_billed_decline, read_blocks
 from langchain_governor._upstream.usage_counts import (
+    add_flattened_details,
     add_raw_details,
-    flattened_cost,
     from_metadata,
     from_raw,
     reconcile,
@@ -42,8 +43,18 @@ _REFUSALS = (
     ModelPermissionDeniedError,
     ModelRateLimitError,
 )
-# By name, because httpx, httpx2, requests and aiohttp each have their own classes.
-_NEVER_SENT = {"ConnectError", "ConnectTimeout", "PoolTimeout", "UnsupportedProtocol", "ClientConnectorError"}
+# By name, because httpx, httpx2, requests, aiohttp and botocore each have their own classes.
+_NEVER_SENT = {
+    "ConnectError",
+    "ConnectTimeout",
+    "PoolTimeout",
+    "UnsupportedProtocol",
+    "ClientConnectorError",
+    "EndpointConnectionError",
+    "ConnectTimeoutError",
+    "NoCredentialsError",
+    "ParamValidationError",
+}
 
 
 @dataclass(slots=True)
@@ -104,7 +115,7 @@ def read_result(result: LLMResult, chunks: Sequence[ChatGenerationChunk] = ()) -
         _cut_short(metadata)
         or (len(generations) > 1 and any(_cut_short(g.generation_info or _NOTHING) for g in generations)),
     )
-    raw = metadata.get("token_usage") or metadata.get("usage")
+    raw = metadata.get("token_usage") or metadata.get("usage") or metadata.get("token_count")
     if not isinstance(raw, dict):
         raw = None
     if chunks and counts:
@@ -126,8 +137,8 @@ def read_result(result: LLMResult, chunks: Sequence[ChatGenerationChunk] = ()) -
         if raw:
             bills_declines = bool(raw.get("iterations")) and has_billed_decline(message)
             add_raw_details(raw, reading.served_model, usage, bills_declines)
-        elif "cost" in metadata:
-            usage.reported_usd = flattened_cost(metadata)
+        else:
+            add_flattened_details(metadata, counts or _NOTHING, usage)
         reconcile(usage)
         reading.inflated = reading.inflated or bool(usage.web_searches or usage.side_calls)
         # A stream drops Anthropic's `iterations`, and the input too if only the opening event had it.
@@ -243,16 +254,32 @@ def _once(text: object) -> str | None:
     return text[: (text + text).find(text, 1)]
 
 
+def cut_by(cap: int, reading: Reading) -> bool:
+    """Say whether a cap stopped a reply. Some packages drop the reason, and only the count then tells."""
+    if reading.truncated or reading.message is None or reading.usage is None:
+        return reading.truncated
+    written = reading.usage.output_tokens
+    return not _stop_reason(reading.message.response_metadata) and cap in (
+        written,
+        written - reading.usage.reasoning_tokens,
+    )
+
+
 def _cut_short(metadata: Mapping[str, Any]) -> bool:
+    reason = _stop_reason(metadata)
+    return isinstance(reason, str) and reason.startswith(_CUT_SHORT)
+
+
+def _stop_reason(metadata: Mapping[str, Any]) -> object:
     details = metadata.get("incomplete_details")
-    reason = (
+    return (
         (details.get("reason") if type(details) is dict else None)
         or metadata.get("finish_reason")
         or metadata.get("stop_reason")
         or metadata.get("stopReason")
         or metadata.get("done_reason")
+        or metadata.get("status")
     )
-    return isinstance(reason, str) and reason.startswith(_CUT_SHORT)
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
@@ -268,14 +295,9 @@ def _rejected(causes: Sequence[BaseException]) -> bool:
         return False
     error = causes[0]
     for cause in causes:
-        response = getattr(cause, "response", None)
-        status = getattr(cause, "status_code", None) or getattr(response, "status_code", None)
-        if isinstance(response, dict):  # botocore
-            status = response.get("ResponseMetadata", _NOTHING).get("HTTPStatusCode")
-        status = status or getattr(cause, "code", None)  # Google
         if isinstance(cause, _REFUSALS) or type(cause).__name__ in _NEVER_SENT:
             return True
-        if isinstance(status, int) and status >= 200:
+        if status := status_of(cause):
             # An error in place of a stream's first event comes with status 200.
             return status >= 300 or getattr(cause, "body", None) is not None
     # A provider package raises these while it builds the request. Their subclasses come from parsing a reply,

@@ -89,6 +89,8 @@ def add_raw_details(
     raw: Mapping[str, Any], served_model: str | None, usage: TokenUsage, bills_declines: bool = False
 ) -> None:
     """Add what `usage_metadata` leaves out: the tier, searches, side calls and a stated cost."""
+    if not usage.cache_read_tokens:  # Mistral's package drops them.
+        usage.cache_read_tokens = _count(_part(raw, "prompt_tokens_details"), "cached_tokens")
     tier = "fast" if raw.get("speed") == "fast" else raw.get("service_tier")
     if isinstance(tier, str):
         usage.tier = tier
@@ -122,8 +124,19 @@ def reconcile(usage: TokenUsage) -> None:
             usage.cache_write_tokens = usage.input_tokens - usage.cache_read_tokens
 
 
-def flattened_cost(metadata: Mapping[str, Any]) -> Decimal | None:
-    """Read the cost that `ChatOpenRouter` puts straight into `response_metadata`.
+def add_flattened_details(metadata: Mapping[str, Any], counts: Mapping[str, Any], usage: TokenUsage) -> None:
+    """Add what the packages that keep no usage block put straight into `response_metadata`."""
+    if "cost" in metadata:
+        usage.reported_usd = _flattened_cost(metadata)
+    if "serviceTier" in metadata:  # Bedrock
+        usage.tier = _part(metadata, "serviceTier").get("type")
+    if cited := _count(_part(counts, "output_token_details"), "citation_tokens"):  # Perplexity's research
+        usage.input_tokens += cited
+        usage.web_searches = _count(metadata, "num_search_queries")
+
+
+def _flattened_cost(metadata: Mapping[str, Any]) -> Decimal | None:
+    """Read the cost that `ChatOpenRouter` passes on.
 
     It drops `is_byok`. With the user's own key, `cost` is only a fee: a small part of the upstream cost.
     """

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from langchain_governor._upstream.binding import binding_of
+from langchain_governor._upstream.package_names import package_of
 from langchain_governor._upstream.targets import target_of
 from langchain_governor.models.catalog import context_window
-from langchain_governor.models.ids import CODEX
+from langchain_governor.models.ids import COMPATIBLE
 from langchain_governor.models.target import Target
 
-_PACKAGES = {"google": "google_genai", "azure_openai": "openai", CODEX: "openai"}
 _DATE = re.compile(r"-(\d{8}|\d{4}-\d\d-\d\d|latest)$")
 
 
@@ -20,8 +20,9 @@ def listed_profile(target: Target) -> Mapping[str, Any]:
 
     That list goes by exact id, so a dated id is also tried without its date.
     """
-    package = _PACKAGES.get(target.provider, target.provider)
-    profiles = getattr(sys.modules.get(f"langchain_{package}.data._profiles"), "_PROFILES", {})
+    if target.provider == COMPATIBLE:  # The server sets its own limits, whatever it calls the model.
+        return {}
+    profiles = getattr(sys.modules.get(f"{package_of(target.provider)}.data._profiles"), "_PROFILES", {})
     return profiles.get(target.name) or profiles.get(_DATE.sub("", target.name)) or {}
 
 

@@ -77,7 +77,9 @@ async def load_tables(target: Target, limited: bool, io: IO) -> None:
 def bare_demand(place: Place, ledger: Ledger, target: Target) -> Demand:
     """Return a demand that says whose call it is, and asks for nothing yet."""
     provider, name = target[:2]
-    return Demand(new_id(), provider, name, labels_at(place, ledger, name), place.origin)
+    return Demand(
+        new_id(), provider, name, labels_at(place, ledger, name), place.origin, sent_as=target.sent_as
+    )
 
 
 def size_demand(

@@ -9,6 +9,7 @@ from langchain_core.messages import BaseMessage, HumanMessage
 from langchain_core.outputs import ChatGenerationChunk, LLMResult
 
 from langchain_governor._io import IO
+from langchain_governor._upstream.bedrock import is_notice
 from langchain_governor._upstream.chunks import text_chunk
 from langchain_governor._upstream.dispatch import (
     EnforcingHandler,
@@ -21,6 +22,7 @@ from langchain_governor._upstream.dispatch import (
 from langchain_governor._upstream.graph import call_config
 from langchain_governor._upstream.per_model import EMPTY, Params
 from langchain_governor._upstream.shape import shape_of_call, streams_with_usage
+from langchain_governor._upstream.unreported import fields_of
 from langchain_governor._upstream.usage import Reading, read_decision
 from langchain_governor.engine.exits import admit
 from langchain_governor.engine.frames import Frame, frame_of
@@ -72,7 +74,7 @@ class MeterHandler(EnforcingHandler):
             place.run = siblings[0].place.run
         params = event.get("invocation_params") or EMPTY
         declared = own_metadata(place.frame, place.metadata, "ls_max_tokens")
-        shape = shape_of_call(params, place.metadata, _fields(serialized), declared)
+        shape = shape_of_call(params, place.metadata, fields_of(serialized, params), declared)
         call = Call(event["run_id"], place, shape, messages, params)
         call.batch = batch
         return call
@@ -107,7 +109,11 @@ class MeterHandler(EnforcingHandler):
             for unsent in filter(None, (call, *siblings)):
                 await unsent.withdraw(io)
             raise
-        if call.allowance and batch is None and streams_with_usage(call.shape, params, _fields(serialized)):
+        if (
+            call.allowance
+            and batch is None
+            and streams_with_usage(call.shape, params, fields_of(serialized, params))
+        ):
             wanting = weakref.ref(call)  # So that it can be cut off. The variable outlives the call.
             stream_wanted.set(lambda: (alive := wanting()) is not None and alive.is_open())
 
@@ -142,10 +148,10 @@ class MeterHandler(EnforcingHandler):
 
     @both_modes
     async def on_llm_error(
-        self, io: IO, error: BaseException, *, run_id: UUID, response: LLMResult | None = None, **_: Any
+        self, io: IO, error: BaseException, *, run_id: UUID, response: LLMResult | None = None, **event: Any
     ) -> None:
         """Settle a call that failed or was cancelled."""
-        if (call := open_call(run_id)) is None:
+        if (call := open_call(run_id)) is None or is_notice(event):
             return
         # A sync `generate` sends its prompts in order. When one fails, it tells nobody about the others.
         batch = [] if io.is_async else _siblings(call.batch, None)
@@ -180,10 +186,6 @@ class MeterHandler(EnforcingHandler):
         self._chain_ended(run_id)
         if call := open_call(run_id):
             await call.end(io, None, error)
-
-
-def _fields(serialized: Params | None) -> Params:
-    return (serialized or EMPTY).get("kwargs") or EMPTY
 
 
 async def _hold(call: Call, ledger: Ledger, can_wait: bool, io: IO) -> Hold:

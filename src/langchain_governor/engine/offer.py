@@ -24,6 +24,7 @@ from langchain_governor._upstream.per_model import Params
 from langchain_governor._upstream.schemas import Extras, over_settings
 from langchain_governor._upstream.shape import Shape, sets_cap
 from langchain_governor._upstream.targets import chat_model_in, fallbacks_of, shape_of
+from langchain_governor._upstream.usage import cut_by
 from langchain_governor.engine.context_tools import count_tools
 from langchain_governor.engine.counting import count_request
 from langchain_governor.engine.demands import (
@@ -127,7 +128,7 @@ class Offer:
         if not (self._lowered and self._cap and self._calls):
             return False
         call = self._calls[-1]
-        if not (call.reading and call.reading.truncated and call.shape.cap == self._cap):
+        if not (call.reading and call.shape.cap == self._cap and cut_by(self._cap, call.reading)):
             return False
         is_share = self._lowered.lowered == "share" or self._cap < self._lowered.output_cap
         if self._cut_at or call.chunks or not is_share:

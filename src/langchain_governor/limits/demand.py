@@ -17,6 +17,7 @@ class Demand:
         model: As on the event.
         labels: As on the event.
         origin: The event's `runtime_uuid`, `parent_uuid`, `path`, `routing` and `profile_version`.
+        sent_as: The id in the request, where `model` may be its base model.
         kind: As on the event. Only `chat` and `embedding` count against limits on calls and requests.
         input_tokens: The input with its safety margin.
         input_cost: The most that the input and any fixed fee can cost. `None` when there is no price.
@@ -43,6 +44,7 @@ class Demand:
     labels: Mapping[str, str]
     origin: Mapping[str, Any]
     kind: Kind = "chat"
+    sent_as: str | None = None
     input_tokens: int = 0
     input_cost: int | None = None
     expected_input_tokens: int = 0

@@ -25,11 +25,14 @@ PROVIDERS = frozenset(
 _ALIASES = {
     **{provider.replace("-", "_"): provider for provider in PROVIDERS},
     "amazon_bedrock": "bedrock",
+    "anthropic_mantle": "bedrock_mantle_anthropic",
+    "anthropicvertex": "google_anthropic_vertex",
     "azure": "azure_openai",
     "codex": CODEX,
     "gemini": "google",
     "google_genai": "google",
     "mistral": "mistralai",
+    "openai_mantle": "bedrock_mantle_openai",
     "x_ai": "xai",
 }
 # Names that a provider gives its own models. Any other name may be a deployment's, and is left as typed.

@@ -9,7 +9,14 @@ from typing import NamedTuple
 
 from langchain_governor.errors import ConfigurationError
 from langchain_governor.models import catalog
-from langchain_governor.models.ids import CODEX, COMPATIBLE, own_spelling, parse_model, with_other_readings
+from langchain_governor.models.ids import (
+    CODEX,
+    COMPATIBLE,
+    PROVIDERS,
+    own_spelling,
+    parse_model,
+    with_other_readings,
+)
 from langchain_governor.models.price import Price, custom_tariff
 from langchain_governor.models.rates import Tariff, to_picodollars, to_units, to_usd
 from langchain_governor.models.target import Target
@@ -22,8 +29,8 @@ _ZERO = Decimal(0)
 _PERIOD = 60
 # What a provider adds to a name when it answers: a date, a build number or a revision.
 _SNAPSHOT = re.compile(r"(-\d{3,}[\d-]*|@.+)$")
-# LangChain's classes report fewer names than a profile can use.
-_SAME_SELLER = {"bedrock_converse": "bedrock"}
+# Each of Bedrock's APIs has a provider's name of its own.
+_SAME_SELLER = {provider: "bedrock" for provider in PROVIDERS if "bedrock" in provider}
 
 
 class Charge(NamedTuple):
@@ -113,7 +120,7 @@ class PriceBook:
             cache_write: As for `worst_rates`. It decides the rate of writes whose lifetime is not reported.
         """
         tier, period, long_writes = usage.tier or target.tier, now // _PERIOD, cache_write == "1h"
-        tariff = self._tariff(target.provider, target.name, served_model, tier, period)
+        tariff = self._tariff(target.provider, target.name, served_model, tier, period, target.sent_as)
         if tariff is None:
             cost = saved = 0
         elif usage.side_calls:
@@ -142,9 +149,15 @@ class PriceBook:
         return price
 
     def _find_tariff(
-        self, provider: str, requested: str, served: str | None, tier: str | None, period: float
+        self,
+        provider: str,
+        requested: str,
+        served: str | None,
+        tier: str | None,
+        period: float,
+        sent_as: str | None = None,
     ) -> Tariff | None:
-        names, now = [served, requested] if served else [requested], period * _PERIOD
+        names, now = [name for name in (sent_as, served, requested) if name], period * _PERIOD
         for name in names:
             if price := self._custom(provider, name, now):
                 return custom_tariff(price, tier)
@@ -164,7 +177,7 @@ class PriceBook:
             tariff
             for name in served
             for tier in {None, target.tier}  # A provider may serve a call on the standard tier instead.
-            if (tariff := self._tariff(target.provider, target.name, name, tier, period))
+            if (tariff := self._tariff(target.provider, target.name, name, tier, period, target.sent_as))
         ]
         if tariffs and cache_write is None and self._writes_unasked(target, period * _PERIOD):
             cache_write = "5m"

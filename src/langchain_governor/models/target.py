@@ -14,6 +14,7 @@ class Target(NamedTuple):
         tier: The service tier asked for, such as `flex` or `priority`.
         pro: Whether OpenAI's pro reasoning mode was asked for, which bills more input.
         detail: The resolution asked for every attachment that has none of its own, such as `high`.
+        sent_as: On Bedrock, the id in the request, which `name` may be the base model of.
     """
 
     provider: str
@@ -23,6 +24,7 @@ class Target(NamedTuple):
     tier: str | None = None
     pro: bool = False
     detail: str | None = None
+    sent_as: str | None = None
 
     def __str__(self) -> str:
         return f"{self.provider}:{self.name}"

@@ -1,0 +1,133 @@
+"""Bedrock's ids, tiers, settings and errors, through langchain-aws."""
+
+from decimal import Decimal
+
+import pytest
+from langchain.agents import create_agent
+from langchain_aws import ChatAnthropicMantle, ChatOpenAIMantle
+from langchain_aws.middleware.prompt_caching import BedrockPromptCachingMiddleware
+
+from langchain_governor import (
+    Budget,
+    BudgetExceededError,
+    ChatModelProfile,
+    ConfigurationError,
+    LLMRegistry,
+    ModelRoutingMiddleware,
+    Price,
+    UsageCallbackHandler,
+    UsageRecorder,
+)
+from tests.accounting.agents import ASK, agent_with
+from tests.providers.others import BEDROCK, CLAUDE, PRICES
+from tests.support.provider import Reply
+from tests.support.wire_others import EVENT_STREAM, aws_event
+
+ARN = "arn:aws:bedrock:us-east-1:123456789012:application-inference-profile/abc123"
+THROTTLED = Reply(
+    body=aws_event("throttlingException", {"message": "Wait."}, "exception"), headers=EVENT_STREAM
+)
+
+
+def cost_of(model, *limits, prices=None):
+    recorder = UsageRecorder(limits=limits, prices=prices)
+    agent_with(model, recorder, ()).invoke(ASK)
+    return recorder.summary().cost_usd
+
+
+@pytest.mark.parametrize("seller", BEDROCK)
+def test_a_stream_costs_what_is_billed(provider, other, mode, seller):
+    provider.script(Reply("OK", input_tokens=5_000, cache_read_tokens=3_000, cache_write_tokens=1_000))
+    recorder = UsageRecorder(prices={f"us.{CLAUDE}": PRICES[f"bedrock:us.{CLAUDE}"]})
+    mode.stream(other(seller), "Hi", {"callbacks": [UsageCallbackHandler(recorder)]})
+    assert recorder.summary().cost_usd == provider.bill
+
+
+@pytest.mark.parametrize(
+    ("seller", "fields"),
+    [*((seller, {}) for seller in BEDROCK), ("bedrock_converse", {"base_model": CLAUDE})],
+)
+def test_a_global_profile_is_cheaper_than_a_regional_one(provider, other, seller, fields):
+    provider.script(Reply("OK", input_tokens=1_000, output_tokens=100))
+    costs = [
+        cost_of(other(seller, f"{scope}.{CLAUDE}", **fields), Budget(usd=5)) for scope in ("global", "us")
+    ]
+    assert costs == [Decimal("0.0045"), Decimal("0.00495")]
+
+
+def test_an_application_profile_has_its_own_price_or_its_base_models(provider, other):
+    provider.script(Reply("OK", input_tokens=1_000, output_tokens=100))
+    model = other("bedrock_converse", ARN, provider="anthropic", base_model=CLAUDE)
+    assert cost_of(model, Budget(usd=5)) == Decimal("0.00495")
+    assert cost_of(model, Budget(usd=5), prices={ARN: Price(input=1, output=1)}) == Decimal("0.0011")
+
+
+def test_a_limit_on_an_id_that_is_not_the_label_is_an_error(provider, other):
+    model = other("bedrock_converse", ARN, provider="anthropic", base_model=CLAUDE)
+    with pytest.raises(ConfigurationError, match=f"Write '{CLAUDE}'"):
+        cost_of(model, Budget(calls=0, where={"model": ARN}))
+    with pytest.raises(BudgetExceededError):
+        cost_of(model, Budget(calls=0, where={"model": CLAUDE}))
+    assert not provider.requests
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"),
+    [(ChatAnthropicMantle, "anthropic.claude-sonnet-5-5"), (ChatOpenAIMantle, "openai.gpt-5.4")],
+)
+def test_mantles_classes_have_the_catalogs_price(provider, other, kind, name):
+    assert cost_of(kind(model=name, base_url=provider.url, bedrock_api_key="test-key"), Budget(usd=50)) > 0
+
+
+@pytest.mark.parametrize("seller", ["bedrock", "bedrock_converse"])
+@pytest.mark.parametrize(("tier", "factor"), [("priority", 2), ("flex", Decimal("0.5"))])
+def test_a_price_follows_the_service_tier(provider, other, seller, tier, factor):
+    assert cost_of(other(seller, service_tier=tier), prices=PRICES) == provider.bill * factor
+
+
+def test_a_lowered_cap_stays_above_the_thinking_budget(provider, other):
+    thinking = {"thinking": {"type": "enabled", "budget_tokens": 8_000}}
+    cost_of(other("bedrock_converse", additional_model_request_fields=thinking), Budget(usd=0.5))
+    assert provider.requests[0].cap > 8_000
+
+
+def test_the_models_own_system_prompt_is_held_for(provider, other):
+    with pytest.raises(BudgetExceededError):
+        cost_of(other("bedrock_converse", system=["word " * 20_000], max_tokens=100), Budget(usd=0.01))
+    assert not provider.requests
+
+
+def test_the_callback_knows_the_largest_reply(provider, other):
+    recorder = UsageRecorder(limits=[Budget(tokens=70_000, strict=True)])
+    other("bedrock_converse").invoke("Hi", {"callbacks": [UsageCallbackHandler(recorder)]})
+    assert recorder.events()[0].status == "ok"
+
+
+def test_a_reply_that_a_guardrail_replaced_is_charged_in_full(provider, other):
+    provider.script(Reply("Sorry.", output_tokens=900))
+    guardrails = {"guardrailIdentifier": "g", "guardrailVersion": "1", "trace": True}
+    assert cost_of(other("bedrock", guardrails=guardrails), prices=PRICES) == provider.bill
+
+
+def test_the_router_keeps_the_cache_setting_for_claude(provider, other):
+    model = other("bedrock_converse")
+    router = ModelRoutingMiddleware({"main": model})
+    create_agent(model, middleware=[BedrockPromptCachingMiddleware(), router]).invoke(ASK)
+    assert "cachePoint" in provider.requests[0].body["messages"][0]["content"][-1]
+
+
+@pytest.mark.parametrize("seller", ["bedrock", "bedrock_converse"])
+@pytest.mark.parametrize("failure", [THROTTLED, Reply(status=503)], ids=["in the stream", "503"])
+def test_an_outage_is_free_and_falls_back(provider, other, mode, seller, failure):
+    provider.script(failure, "Spare")
+    registry = LLMRegistry.from_profiles(
+        {
+            "main": ChatModelProfile(model=f"{seller}:us.{CLAUDE}", fallbacks=["spare"]),
+            "spare": ChatModelProfile(model="openai:gpt-5.4-mini"),
+        }
+    )
+    assert "".join(chunk.text for chunk in mode.stream(registry["main"], "Hi")) == "Spare"
+    assert [(event.status, event.cost_usd > 0) for event in registry.recorder.events()] == [
+        ("error", False),
+        ("ok", True),
+    ]

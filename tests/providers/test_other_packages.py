@@ -1,0 +1,164 @@
+"""Counts, caps and errors of the provider packages that have no extra of ours."""
+
+import os
+import subprocess
+from decimal import Decimal
+from pathlib import Path
+
+import pytest
+
+from langchain_governor import (
+    LLM,
+    Budget,
+    BudgetExceededError,
+    ChatModelProfile,
+    ConfigurationError,
+    UsageCallbackHandler,
+    UsageRecorder,
+)
+from langchain_governor._upstream.failures import is_outage, is_unusable
+from tests.accounting.agents import ASK, agent_with, held
+from tests.providers.others import NAMES, PRICES
+from tests.support import wire
+from tests.support.provider import Reply
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
+
+
+def recorded(*limits):
+    recorder = UsageRecorder(limits=limits, prices=PRICES)
+    return recorder, {"callbacks": [UsageCallbackHandler(recorder)]}
+
+
+@pytest.mark.parametrize("seller", NAMES)
+def test_a_call_costs_what_the_provider_bills(provider, other, mode, seller):
+    provider.script(Reply("It has shipped.", input_tokens=1_000))
+    recorder, config = recorded(Budget(usd=50))
+    mode.invoke(other(seller), "Hi", config)
+    assert [(event.cost_usd, event.count_source) for event in recorder.events()] == [
+        (provider.bill, "provider")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("seller", "fields"),
+    [
+        ("bedrock", {}),
+        ("bedrock", {"max_tokens": 8_000, "beta_use_converse_api": True}),
+        ("bedrock_converse", {}),
+        ("bedrock_converse", {"max_tokens": 8_000}),
+        ("anthropic_bedrock", {}),
+        ("cohere", {}),
+        ("groq", {}),
+        ("groq", {"max_completion_tokens": 8_000}),
+        ("mistralai", {"max_tokens": 8_000}),
+        ("nvidia", {}),
+        ("nvidia", {"max_completion_tokens": 8_000}),
+        ("openrouter", {"max_tokens": 8_000}),
+        ("openrouter", {"max_completion_tokens": 8_000}),
+        ("perplexity", {}),
+    ],
+)
+def test_a_budget_lowers_the_cap_and_stops_the_reply_that_it_cut(provider, other, mode, seller, fields):
+    provider.script(Reply(fill=True))
+    recorder, _ = recorded(Budget(usd=0.01))
+    with pytest.raises(BudgetExceededError):
+        mode.invoke(agent_with(other(seller, **fields), recorder, ()), ASK)
+    assert Decimal("0.008") < provider.bill == recorder.summary().cost_usd <= Decimal("0.01")
+    assert held(recorder) == 0
+
+
+@pytest.mark.parametrize(
+    ("seller", "fields", "cap"),
+    [
+        ("bedrock", {}, 1_024),
+        ("bedrock", {"max_tokens": 500}, 500),
+        ("bedrock_converse", {"max_tokens": 500}, 500),
+        ("groq", {"max_completion_tokens": 500}, 500),
+        ("ollama", {"num_predict": 500}, 500),
+        ("openrouter", {"max_completion_tokens": 500}, 500),
+    ],
+)
+def test_a_models_own_cap_is_what_is_held_and_sent(provider, other, mode, seller, fields, cap):
+    provider.script(Reply(fill=True))
+    recorder, config = recorded(Budget(tokens=5_000, strict=True))
+    model = other(seller, **fields)
+    mode.invoke(agent_with(model, recorder, ()), ASK)
+    mode.invoke(model, "Hi", config)
+    assert [request.cap for request in provider.requests] == [cap, cap]
+
+
+@pytest.mark.parametrize(
+    ("seller", "fields", "keywords"),
+    [
+        ("bedrock", {"max_tokens": 8_000}, {}),
+        ("bedrock", {"max_tokens": 8_000}, {"max_tokens": 10}),
+        ("bedrock_converse", {"max_tokens": 10}, {"inference_config": {"max_tokens": 8_000}}),
+        ("ollama", {"num_predict": 8_000}, {}),
+        ("ollama", {"num_predict": 10}, {"options": {"num_predict": 8_000}}),
+    ],
+)
+def test_a_cap_that_cannot_be_lowered_is_refused_if_it_does_not_fit(
+    provider, other, mode, seller, fields, keywords
+):
+    model = other(seller, **fields)
+    with pytest.raises(BudgetExceededError):
+        mode.invoke(LLM.from_model(model, recorded(Budget(tokens=2_000))[0]), "Hi", **keywords)
+    model.invoke("Hi", **keywords)
+    assert [request.cap for request in provider.requests] == [8_000]
+
+
+@pytest.mark.parametrize("seller", [seller for seller in NAMES if seller != "cohere"])  # It retries for long.
+@pytest.mark.parametrize(("status", "outage"), [(429, True), (403, False)])
+def test_a_rejected_request_is_free_and_its_status_is_known(provider, other, seller, status, outage):
+    provider.script(Reply(status=status))
+    recorder, config = recorded()
+    with pytest.raises(Exception, match="Scripted error") as caught:
+        other(seller).invoke("word " * 1_000, config)
+    assert [(event.status, event.cost_usd) for event in recorder.events()] == [("error", 0)]
+    assert (is_outage(caught.value), is_unusable(caught.value)) == (outage, not outage)
+
+
+def test_a_stream_from_cohere_has_its_counts(provider, other, mode):
+    provider.script(Reply("It has shipped.", input_tokens=1_000))
+    recorder, config = recorded()
+    mode.stream(other("cohere"), "Hi", config)
+    assert recorder.summary().cost_usd == provider.bill
+
+
+def test_a_profile_refuses_the_cap_that_cohere_would_ignore(other):
+    with pytest.raises(ConfigurationError, match="pass it to the call"):
+        LLM(ChatModelProfile(model="cohere:command-a-03-2025", max_tokens=300)).invoke("Hi")
+
+
+def test_mistrals_cached_input_has_its_own_rate(provider, other):
+    provider.script(Reply("OK", input_tokens=10_000, cache_read_tokens=9_000))
+    recorder, config = recorded()
+    other("mistralai").invoke("Hi", config)
+    assert recorder.summary().cost_usd == provider.bill
+
+
+def test_perplexitys_research_is_charged_for_its_sources_and_searches(provider, other):
+    def respond(request):
+        body = wire.chat(request, Reply("OK", model=request.model, input_tokens=30, output_tokens=5_000))
+        body["usage"] |= {"reasoning_tokens": 100_000, "citation_tokens": 20_000, "num_search_queries": 20}
+        return Reply(body=body)
+
+    provider.respond = respond
+    recorder, config = recorded()
+    other("perplexity", "sonar-deep-research").invoke("Hi", config)
+    # A million tokens: $2 as input or citations, $8 as output, $3 as reasoning. A search: half a cent.
+    assert recorder.summary().cost_usd == Decimal("0.48006")
+
+
+def test_the_classes_of_vertex_ai_are_priced_and_capped():
+    python = os.environ.get("GOVERNOR_TEST_VERTEX_PYTHON")
+    if not python:
+        pytest.skip(
+            "set GOVERNOR_TEST_VERTEX_PYTHON to a Python with langchain-google-vertexai[anthropic] and ours"
+        )
+    root = Path(__file__).parents[2]
+    done = subprocess.run(
+        [python, "-m", "tests.providers.on_vertex"], cwd=root, capture_output=True, text=True
+    )
+    assert done.stdout.split() == ["google_anthropic_vertex", "google_vertexai"], done.stderr
