@@ -26,6 +26,7 @@ from langchain_governor import (
     LLMRegistry,
     PromptPolicy,
     ToolPolicy,
+    ToolPolicyMiddleware,
     UsageRecorder,
 )
 from tests.deep.kit import by_role, playing, registry_of, role_of
@@ -273,6 +274,15 @@ def test_a_subagent_with_no_router_outlasts_an_outage_of_a_model_that_has_fallba
     )
     state = create_deep_agent(**registry.augment("main").to_deep_agent_kwargs([plain])).invoke(GO)
     assert (state["messages"][-1].text, len(provider.requests)) == ("Done.", 4)
+
+
+def test_a_binding_that_only_names_tools_takes_a_policy_of_the_users(provider):
+    own = [TodoListMiddleware(), ToolPolicyMiddleware(ToolPolicy(deny=["a"]))]
+    named = ToolPolicy(tools=[*noting_tools([], "a"), "write_todos"], selection="all")
+    create_agent(
+        **registry_of().augment("default", tools=named, middleware=own).to_create_agent_kwargs()
+    ).invoke(GO)
+    assert provider.requests[0].tools == ["write_todos"]
 
 
 def test_a_withheld_provider_tool_is_offered_to_no_subagent(provider):

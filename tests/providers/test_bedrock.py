@@ -1,23 +1,29 @@
 """Bedrock's ids, tiers, settings and errors, through langchain-aws."""
 
+import math
 from decimal import Decimal
 
 import pytest
 from langchain.agents import create_agent
-from langchain_aws import ChatAnthropicMantle, ChatOpenAIMantle
+from langchain_aws import BedrockEmbeddings, ChatAnthropicMantle, ChatOpenAIMantle
 from langchain_aws.middleware.prompt_caching import BedrockPromptCachingMiddleware
+from langchain_core.messages import SystemMessage
+from pydantic import BaseModel
 
 from langchain_governor import (
+    LLM,
     Budget,
     BudgetExceededError,
     ChatModelProfile,
     ConfigurationError,
     LLMRegistry,
+    MeteredEmbeddings,
     ModelRoutingMiddleware,
     Price,
     UsageCallbackHandler,
     UsageRecorder,
 )
+from langchain_governor.functions import Runtime
 from tests.accounting.agents import ASK, agent_with
 from tests.providers.others import BEDROCK, CLAUDE, PRICES
 from tests.support.provider import Reply
@@ -131,3 +137,87 @@ def test_an_outage_is_free_and_falls_back(provider, other, mode, seller, failure
         ("error", False),
         ("ok", True),
     ]
+
+
+def test_each_api_can_have_a_price_of_its_own(provider, other):
+    provider.script(Reply("OK", input_tokens=1_000, output_tokens=100))
+    sellers = {"bedrock": 1, "anthropic_bedrock": 2}
+    prices = {f"{seller}:us.{CLAUDE}": Price(input=usd, output=usd) for seller, usd in sellers.items()}
+    assert [cost_of(other(seller), prices=prices) for seller in sellers] == [
+        Decimal("0.0011"),
+        Decimal("0.0022"),
+    ]
+
+
+@pytest.mark.parametrize("seller", ["bedrock_converse", "anthropic_bedrock"])
+@pytest.mark.parametrize(
+    ("name", "level", "thinking", "effort"),
+    [
+        (CLAUDE, "high", {"type": "enabled", "budget_tokens": 16_384}, None),
+        ("anthropic.claude-sonnet-4-6", "xhigh", {"type": "adaptive"}, "high"),
+        ("anthropic.claude-sonnet-4-6", "none", {"type": "disabled"}, None),
+    ],
+)
+def test_claude_reasons_as_it_does_at_anthropic(provider, other, seller, name, level, thinking, effort):
+    LLM(ChatModelProfile(model=f"{seller}:us.{name}", reasoning=level, temperature=0.3)).invoke("Hi")
+    (request,) = provider.requests
+    sent = request.body.get("additionalModelRequestFields", request.body)
+    assert (sent["thinking"], sent.get("output_config", {}).get("effort")) == (thinking, effort)
+    assert ("temperature" in request.body.get("inferenceConfig", request.body)) is (level == "none")
+    assert (request.cap or math.inf) > thinking.get("budget_tokens", 0)
+
+
+def test_reasoning_joins_the_profiles_own_request_fields(provider, other):
+    own = {"additional_model_request_fields": {"anthropic_beta": ["b"]}}
+    LLM(ChatModelProfile(model=f"bedrock_converse:us.{CLAUDE}", reasoning="low", model_kwargs=own)).invoke(
+        "Hi"
+    )
+    assert provider.requests[0].body["additionalModelRequestFields"].keys() == {"thinking", "anthropic_beta"}
+
+
+def test_a_profiles_key_is_sent_or_refused(provider, other, monkeypatch):
+    monkeypatch.setenv("TENANT_KEY", "tenant-key")
+    monkeypatch.setenv("ANTHROPIC_BEDROCK_MANTLE_BASE_URL", provider.url)
+
+    def ask(seller):
+        LLM(ChatModelProfile(model=f"{seller}:us.{CLAUDE}", api_key_env="TENANT_KEY")).invoke("Hi")
+
+    ask("bedrock_mantle_anthropic")
+    assert provider.requests[0].key == "tenant-key"
+    with pytest.raises(ConfigurationError, match="would ignore api_key_env"):
+        ask("anthropic_bedrock")
+
+
+@pytest.mark.parametrize("seller", ["bedrock", "bedrock_converse"])
+def test_a_function_gives_a_schema_only_to_the_class_that_can_send_it(provider, other, seller):
+    class Order(BaseModel):
+        number: int
+
+    provider.script('{"number": 7}')
+    assert Runtime(model=other(seller)).exec("Which order?", response_format=Order).number == 7
+    body = provider.requests[0].body
+    assert ("response_format" in body, "outputConfig" in body) == (False, seller == "bedrock_converse")
+
+
+def test_cache_points_go_only_to_bedrock(provider, other):
+    point = {"cachePoint": {"type": "default"}}
+    system = SystemMessage([{"type": "text", "text": "Be brief."}, point])
+    for model in (other("bedrock_converse"), provider.model("anthropic"), other("ollama")):
+        create_agent(model, system_prompt=system, middleware=[ModelRoutingMiddleware({"m": model})]).invoke(
+            ASK
+        )
+    assert ["cachePoint" in str(request.body) for request in provider.requests] == [True, False, False]
+
+
+def test_embeddings_have_the_catalogs_price(provider, other):
+    provider.script(Reply(body={"embedding": [0.6, 0.8]}))
+    recorder = UsageRecorder(limits=[Budget(usd=1)])
+    MeteredEmbeddings(BedrockEmbeddings(model_id="amazon.titan-embed-text-v2:0"), recorder).embed_query(
+        "green tea"
+    )
+    (event,) = recorder.events()
+    assert (event.provider, event.model, event.cost_source) == (
+        "bedrock",
+        "amazon.titan-embed-text-v2:0",
+        "catalog",
+    )

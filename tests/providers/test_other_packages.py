@@ -6,6 +6,8 @@ from decimal import Decimal
 from pathlib import Path
 
 import pytest
+from langchain.agents import create_agent
+from langchain_core.messages import AIMessageChunk
 
 from langchain_governor import (
     LLM,
@@ -13,10 +15,13 @@ from langchain_governor import (
     BudgetExceededError,
     ChatModelProfile,
     ConfigurationError,
+    ContextGuardMiddleware,
+    ContextLimitError,
+    LLMRegistry,
     UsageCallbackHandler,
     UsageRecorder,
 )
-from langchain_governor._upstream.failures import is_outage, is_unusable
+from langchain_governor._upstream.failures import is_outage, is_unusable, shows_something
 from tests.accounting.agents import ASK, agent_with, held
 from tests.providers.others import NAMES, PRICES
 from tests.support import wire
@@ -162,3 +167,45 @@ def test_the_classes_of_vertex_ai_are_priced_and_capped():
         [python, "-m", "tests.providers.on_vertex"], cwd=root, capture_output=True, text=True
     )
     assert done.stdout.split() == ["google_anthropic_vertex", "google_vertexai"], done.stderr
+
+
+def test_a_reply_that_ends_at_coheres_own_limit_is_not_bought_again(provider, other):
+    provider.script(Reply("All that it can write.", output_tokens=4_000, truncated=True))
+    agent_with(other("cohere"), recorded(Budget(usd=1))[0], ()).invoke(ASK)
+    assert [request.cap > 8_000 for request in provider.requests] == [True]
+
+
+@pytest.mark.parametrize(("thinking", "shown"), [([], False), ([{"type": "text", "text": "Hm."}], True)])
+def test_mistrals_reasoning_is_seen_in_its_list(thinking, shown):
+    assert shows_something(AIMessageChunk([{"type": "thinking", "thinking": thinking}])) is shown
+
+
+def profile_on(provider, seller, **fields):
+    return ChatModelProfile(model=f"{seller}:{NAMES[seller]}", base_url=provider.url, **fields)
+
+
+def with_spare(profile):
+    main = profile.model_copy(update={"fallbacks": ("spare",)})
+    return LLMRegistry.from_profiles({"main": main, "spare": ChatModelProfile(model="openai:spare")})["main"]
+
+
+@pytest.mark.parametrize("seller", ["groq", "mistralai", "ollama", "openrouter"])
+def test_a_503_goes_straight_to_the_fallback(provider_env, mode, seller):
+    provider_env.script(Reply(status=503), "Spare")
+    assert mode.invoke(with_spare(profile_on(provider_env, seller)), "Hi").text == "Spare"
+    assert provider_env.requests[1].model == "spare"
+
+
+@pytest.mark.parametrize("seller", ["groq", "ollama", "openrouter"])
+@pytest.mark.parametrize(("timeout", "delay", "text"), [(20, 0.1, "Slow"), (0.1, 30, "Spare")])
+def test_a_profiles_timeout_is_in_seconds(provider_env, seller, timeout, delay, text):
+    provider_env.respond = lambda request: "Spare" if request.model == "spare" else Reply("Slow", delay=delay)
+    assert with_spare(profile_on(provider_env, seller, timeout=timeout)).invoke("Hi").text == text
+
+
+def test_ollamas_window_is_the_guards_and_a_profiles_is_sent(provider, other):
+    agent = create_agent(other("ollama", num_ctx=2_048), middleware=[ContextGuardMiddleware()])
+    with pytest.raises(ContextLimitError):
+        agent.invoke({"messages": "word " * 5_000})
+    LLM(profile_on(provider, "ollama", context_window=32_000)).invoke("Hi")
+    assert [request.body["options"] for request in provider.requests] == [{"num_ctx": 32_000}]

@@ -9,7 +9,7 @@ from langchain_core.outputs.chat_generation import merge_chat_generation_chunks
 
 from langchain_governor._upstream.messages import REASONING_BLOCKS
 
-_TEXT_KEYS = ("text", "reasoning", "thinking", "refusal")
+_TEXT_KEYS = ("text", "reasoning", "thinking", "refusal", "summary", "reasoning_content")
 _READABLE = ("text", *REASONING_BLOCKS)
 
 
@@ -24,13 +24,13 @@ def chunk_text(chunk: ChatGenerationChunk) -> str:
     return content + str(message.additional_kwargs.get("reasoning_content") or "")
 
 
-def _block_text(block: str | Mapping[str, Any]) -> str:
+def _block_text(block: object) -> str:
     if isinstance(block, str):
         return block
-    parts = [block, *block.get("summary", ())]
-    if isinstance(thought := block.get("reasoning_content"), dict):  # Bedrock's.
-        parts.append(thought)
-    return "".join(text for part in parts for key in _TEXT_KEYS if isinstance(text := part.get(key), str))
+    parts = (
+        map(block.get, _TEXT_KEYS) if isinstance(block, dict) else block if isinstance(block, list) else ()
+    )
+    return "".join(map(_block_text, filter(None, parts)))
 
 
 def is_blank(block: str | Mapping[str, Any]) -> bool:

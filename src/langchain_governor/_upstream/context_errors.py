@@ -10,7 +10,7 @@ from langchain_governor.errors import GovernorError
 
 # The provider packages raise `ContextOverflowError` for their own provider's wording only.
 _TOO_LONG = re.compile(
-    r"context.length.exceeded|maximum (context|prompt) length|prompt is too long|input is too long"
+    r"context.length.exceeded|maximum (context|prompt) length|prompt (is )?too long|input is too long"
     r"|exceeds? (the )?(available |model's )?context (window|size|limit|length)",
     re.IGNORECASE,
 )

@@ -14,14 +14,15 @@ def _provider_of(embeddings: object) -> str:
     package = next(
         (name for name in classes if name.startswith("langchain_") and name != "langchain_core"), ""
     )
-    return canonical_provider(package.removeprefix("langchain_") or "unknown")
+    return canonical_provider(
+        package.replace("langchain_aws", "bedrock").removeprefix("langchain_") or "unknown"
+    )
 
 
 def embeddings_target(embeddings: object, keywords: Params) -> Target:
     """Name an embeddings model by its package, such as `langchain_openai`, and its `model` field."""
-    name = (
-        keywords.get("model") or getattr(embeddings, "model", None) or getattr(embeddings, "model_name", None)
-    )
+    fields = (getattr(embeddings, field, None) for field in ("model", "model_name", "model_id"))
+    name = keywords.get("model") or next(filter(None, fields), None)
     if name == "text-embedding-ada-002" and "Azure" in type(embeddings).__name__:  # The class's default.
         deployment = str(getattr(embeddings, "deployment", None))
         name = next(filter(deployment.startswith, ("text-embedding-3-small", "text-embedding-3-large")), name)

@@ -98,9 +98,16 @@ def portable_choice(choice: Any, dialect: Dialect) -> Any:
 def portable_tools(tools: list[Any], dialect: Dialect) -> list[Any]:
     """Drop cache markers from tools, unless the model reads them."""
     # Only a dict, which has no such attribute, or a tool with extras can hold a marker.
-    if dialect.claude or not any(map(getattr, tools, repeat("extras"), repeat(True))):
+    if not any(map(getattr, tools, repeat("extras"), repeat(True))):
         return tools
-    return _unless_same(tools, [_unmarked_tool(tool) for tool in tools])
+    tools = _without_cache_points(tools, dialect)
+    return tools if dialect.claude else _unless_same(tools, [_unmarked_tool(tool) for tool in tools])
+
+
+def _without_cache_points(parts: list[Any], dialect: Dialect) -> list[Any]:
+    if dialect.family == "bedrock":
+        return parts
+    return _unless_same(parts, [p for p in parts if not (isinstance(p, dict) and "cachePoint" in p)])
 
 
 def _unmarked_tool(tool: Any) -> Any:
@@ -158,6 +165,8 @@ def portable_message[M: BaseMessage](message: M, dialect: Dialect) -> M | None:
             content = _unless_same(content, [plain for block in content if (plain := _plain(block))])
             if not (content or message.tool_calls or message.invalid_tool_calls):
                 return None
+    if isinstance(content, list):
+        content = _without_cache_points(content, dialect)
     if isinstance(content, list) and not dialect.claude:
         content = _unless_same(content, [_unmarked(block) for block in content])
     if message.name and dialect.family == "openai" and _NOT_IN_A_NAME.search(message.name):

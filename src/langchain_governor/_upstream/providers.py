@@ -1,10 +1,8 @@
 """Builds the provider's own LangChain model from a profile."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from contextvars import Context
 from copy import deepcopy
-from importlib import import_module
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
@@ -15,9 +13,9 @@ from langchain_governor._upstream.credentials import KeyFunction, key_in
 from langchain_governor._upstream.providers_cache import scoped_cache
 from langchain_governor._upstream.providers_direct import DIRECT, build_direct
 from langchain_governor._upstream.providers_other import build_other
-from langchain_governor._upstream.providers_reasoning import fit_reasoning, reasoning_keywords
+from langchain_governor._upstream.providers_reasoning import fit_reasoning, with_reasoning
 from langchain_governor._upstream.shape import Shape, shape_of_call
-from langchain_governor._upstream.windows import listed_profile
+from langchain_governor._upstream.windows import imported_profile
 from langchain_governor.errors import ConfigurationError, GovernorError
 from langchain_governor.models import catalog
 from langchain_governor.models.ids import CODEX, COMPATIBLE
@@ -100,23 +98,20 @@ def profile_window(profile: ChatModelProfile) -> int | None:
     if profile.context_window:
         return profile.context_window
     target = Target(profile.provider, profile.name)
-    if profile.provider in DIRECT:
-        with suppress(ImportError):
-            import_module(DIRECT[profile.provider].module)
-    return listed_profile(target).get("max_input_tokens") or catalog.context_window(target)
+    return imported_profile(target).get("max_input_tokens") or catalog.context_window(target)
 
 
 def _keywords(profile: ChatModelProfile, sdk_retries: bool) -> dict[str, Any]:
     retries = profile.max_retries if sdk_retries else 0
-    if retries is not None and profile.provider == "google":
-        retries += 1  # Gemini counts attempts.
+    if retries is not None and profile.provider in ("google", "mistralai"):
+        retries += 1  # These count attempts.
     keywords = {
         "model": profile.name,
         "temperature": profile.temperature,
         "num_predict" if profile.provider == "ollama" else "max_tokens": profile.max_tokens,
+        "num_ctx": profile.context_window if profile.provider == "ollama" else None,
         "timeout": profile.timeout,
         "max_retries": retries,
-        **reasoning_keywords(profile),
-        **profile.model_kwargs,
+        **with_reasoning(profile),
     }
     return {name: value for name, value in keywords.items() if value is not None}

@@ -1,5 +1,6 @@
 """Builds the models of the other providers that `init_chat_model` knows."""
 
+import math
 from typing import Any
 
 from langchain.chat_models import init_chat_model
@@ -30,8 +31,17 @@ def build_other(profile: ChatModelProfile, keywords: dict[str, Any], key: str | 
         keywords["base_url"], key = profile.base_url, key or PLACEHOLDER
     if key and profile.provider == "ollama":  # Without the header, its client sends OLLAMA_API_KEY.
         keywords.setdefault("client_kwargs", {}).setdefault("headers", {})["authorization"] = f"Bearer {key}"
+    elif key and profile.provider == "anthropic_bedrock":
+        raise ConfigurationError(
+            "anthropic_bedrock signs with AWS credentials, and would ignore api_key_env. "
+            "Remove it, or use bedrock_converse."
+        )
     elif key:
-        keywords["api_key"] = SecretStr(key)
+        keywords["bedrock_api_key" if profile.provider == "bedrock_mantle_anthropic" else "api_key"] = (
+            SecretStr(key)
+        )
+    if profile.timeout:
+        _respell_timeout(profile.provider, keywords)
     if profile.provider not in _on_openai_sdk:
         model = _init(profile, keywords)
         if "root_async_client" in type(model).model_fields:
@@ -42,6 +52,8 @@ def build_other(profile: ChatModelProfile, keywords: dict[str, Any], key: str | 
         signer = foreign_signer(openai, keywords, sent, openai.headers_for) if key else None
         connect(openai, keywords, signer, None, None)
         model = _init(profile, keywords)
+    if profile.provider == "openrouter" and keywords.get("max_retries") == 0:
+        vars(model)["client"].sdk_configuration.retry_config = None  # Left unset, it retries for an hour.
     values = list(vars(model).values())
     # A class that knows its URL by another keyword would ignore ours, and call its own provider.
     if profile.base_url and not any(
@@ -49,6 +61,15 @@ def build_other(profile: ChatModelProfile, keywords: dict[str, Any], key: str | 
     ):
         raise _unsafe_url(profile)
     return model
+
+
+def _respell_timeout(provider: str, keywords: dict[str, Any]) -> None:
+    if provider == "openrouter":
+        keywords["timeout"] = math.ceil(keywords["timeout"] * 1000)
+    elif provider == "cohere":
+        keywords.setdefault("timeout_seconds", keywords.pop("timeout"))
+    elif provider == "ollama":
+        keywords.setdefault("client_kwargs", {}).setdefault("timeout", keywords.pop("timeout"))
 
 
 def _init(profile: ChatModelProfile, keywords: dict[str, Any]) -> BaseChatModel:

@@ -1,12 +1,12 @@
 """Turns a profile's one `reasoning` setting into each provider's own."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, get_args
 
 from langchain_core.language_models import BaseChatModel
 
-from langchain_governor._upstream.windows import listed_profile
+from langchain_governor._upstream.windows import imported_profile, listed_profile
 from langchain_governor.errors import ConfigurationError
 from langchain_governor.models.profile import ChatModelProfile, Reasoning
 from langchain_governor.models.target import Target
@@ -18,6 +18,8 @@ _LEAST_GEMINI_PRO_BUDGET = 128
 _ROOM_FOR_THE_ANSWER = 4096
 _CLAUDE_WITH_BUDGET = re.compile(r"claude-(3|[a-z]+-4(-[0-5])?(-\d{8}|-latest)?$)")
 _CLAUDE_THAT_ALWAYS_THINKS = re.compile(r"claude-(fable|mythos|sonnet-5-[5-9]$|opus-5-[6-9]$)")
+_AROUND_A_BEDROCK_NAME = re.compile(r"^.*anthropic\.|-v\d+(:\w+)*$")
+_REQUEST_FIELDS = "additional_model_request_fields"
 # The levels of models for which LangChain lists none. A model with no levels rejects the setting.
 _UNLISTED_LEVELS = {
     r"(azure_)?openai:gpt-5-pro": ("high",),
@@ -30,13 +32,25 @@ _UNLISTED_LEVELS = {
 }
 
 
-def reasoning_keywords(profile: ChatModelProfile) -> Mapping[str, Any]:
-    """Return the constructor's keywords for the profile's reasoning level."""
+def with_reasoning(profile: ChatModelProfile) -> Mapping[str, Any]:
+    """Return the constructor's keywords for the profile's reasoning level, under its `model_kwargs`."""
+    ours, given = _keywords(profile), profile.model_kwargs
+    shared = (
+        {_REQUEST_FIELDS: ours[_REQUEST_FIELDS] | (given.get(_REQUEST_FIELDS) or {})}
+        if _REQUEST_FIELDS in ours
+        else {}
+    )
+    return {**ours, **given, **shared}
+
+
+def _keywords(profile: ChatModelProfile) -> Mapping[str, Any]:
     level = profile.reasoning
     if level is None:
         return {}
-    if profile.provider == "anthropic":
+    if profile.provider in ("anthropic", "anthropic_bedrock", "bedrock_mantle_anthropic"):
         return _claude(profile, level)
+    if profile.provider == "bedrock_converse":
+        return _converse(profile, level)
     if profile.provider == "google":
         return _gemini(profile.name, level)
     if profile.provider == "ollama":
@@ -66,23 +80,40 @@ def fit_reasoning(model: BaseChatModel, profile: ChatModelProfile) -> None:
     )
     if levels == () and fields.reasoning_effort:
         raise ConfigurationError(f"{profile.model} takes no reasoning level. Leave it out of its profile.")
-    offered = [level for level in levels or () if level in _LEVELS]
-    if offered and fields.reasoning_effort in _LEVELS:
-        wanted = _LEVELS.index(fields.reasoning_effort)
-        # On a tie, the level nearer the middle: `minimal` is `low` rather than off, `xhigh` is `high`.
-        fields.reasoning_effort = min(
-            offered, key=lambda level: (abs(_LEVELS.index(level) - wanted), abs(_LEVELS.index(level) - 3))
-        )
-    budget = (getattr(model, "thinking", None) or {}).get("budget_tokens", 0)
+    if fields.reasoning_effort in _LEVELS:
+        fields.reasoning_effort = _nearest(fields.reasoning_effort, levels)
+    budget = ((getattr(model, _REQUEST_FIELDS, None) or vars(model)).get("thinking") or {}).get(
+        "budget_tokens", 0
+    )
     if budget and profile.max_tokens is None:  # LangChain's default cap for a model it does not know is low.
-        fields.max_tokens = max(fields.max_tokens, budget + _ROOM_FOR_THE_ANSWER)
+        fields.max_tokens = max(fields.max_tokens or 0, budget + _ROOM_FOR_THE_ANSWER)
+
+
+def _nearest(wanted: str, levels: Sequence[str] | None) -> str:
+    place = _LEVELS.index
+    offered = [level for level in levels or () if level in _LEVELS] or [wanted]
+    # On a tie, the level nearer the middle: `minimal` is `low` rather than off, `xhigh` is `high`.
+    return min(offered, key=lambda level: (abs(place(level) - place(wanted)), abs(place(level) - 3)))
+
+
+def _converse(profile: ChatModelProfile, level: str) -> Mapping[str, Any]:
+    """This class checks a level as it is built, and gives Claude no thinking budget."""
+    levels = imported_profile(Target(profile.provider, profile.name)).get("reasoning_effort_levels")
+    if "claude" not in profile.name:
+        return {"reasoning_effort": _nearest(level, levels)}
+    keywords = dict(_claude(profile, level))
+    request = keywords[_REQUEST_FIELDS] = {"thinking": keywords.pop("thinking")}
+    if effort := keywords.pop("reasoning_effort", None):
+        request["output_config"] = {"effort": _nearest(effort, levels)}
+    return keywords
 
 
 def _claude(profile: ChatModelProfile, level: str) -> Mapping[str, Any]:
-    if level == "none" and not _CLAUDE_THAT_ALWAYS_THINKS.match(profile.name):
+    name = _AROUND_A_BEDROCK_NAME.sub("", profile.name)
+    if level == "none" and not _CLAUDE_THAT_ALWAYS_THINKS.match(name):
         return {"thinking": {"type": "disabled"}}
     # Claude rejects a temperature while it thinks.
-    if not _CLAUDE_WITH_BUDGET.match(profile.name):
+    if not _CLAUDE_WITH_BUDGET.match(name):
         effort = "low" if level in ("none", "minimal") else level
         return {"thinking": {"type": "adaptive"}, "reasoning_effort": effort, "temperature": None}
     budget = _BUDGETS[level]

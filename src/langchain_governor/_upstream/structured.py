@@ -53,6 +53,13 @@ def unquoted(model: BaseChatModel, settings: dict[str, Any]) -> dict[str, Any]:
     return settings | {"stream": False} if quotes else settings
 
 
+def takes_format(model: BaseChatModel) -> bool:
+    """Say whether a model takes OpenAI's `response_format`. `ChatBedrock` would send it on as it is."""
+    return bool(
+        (model.profile or {}).get("structured_output") and getattr(model, "beta_use_converse_api", True)
+    )
+
+
 def was_cut_short(reply: AIMessage) -> bool:
     """Return whether the output cap ended the reply. LangChain's parsers would complete its JSON."""
     return read_result(LLMResult(generations=[[ChatGeneration(message=reply)]])).truncated

@@ -254,15 +254,14 @@ def _once(text: object) -> str | None:
     return text[: (text + text).find(text, 1)]
 
 
-def cut_by(cap: int, reading: Reading) -> bool:
-    """Say whether a cap stopped a reply. Some packages drop the reason, and only the count then tells."""
-    if reading.truncated or reading.message is None or reading.usage is None:
+def cut_by(cap: int, provider: str, reading: Reading) -> bool:
+    """Say whether a cap stopped a reply. Where the reason is missing or can mean more, the count tells."""
+    if reading.message is None or (usage := reading.usage) is None:
         return reading.truncated
-    written = reading.usage.output_tokens
-    return not _stop_reason(reading.message.response_metadata) and cap in (
-        written,
-        written - reading.usage.reasoning_tokens,
-    )
+    if not _stop_reason(reading.message.response_metadata) and not reading.truncated:
+        return cap in (usage.output_tokens, usage.output_tokens - usage.reasoning_tokens)
+    # Cohere takes a cap above the model's own limit, and gives the same reason when it stops at that.
+    return reading.truncated and (provider != "cohere" or usage.output_tokens > cap * 0.9)
 
 
 def _cut_short(metadata: Mapping[str, Any]) -> bool:

@@ -128,7 +128,8 @@ class Offer:
         if not (self._lowered and self._cap and self._calls):
             return False
         call = self._calls[-1]
-        if not (call.reading and call.shape.cap == self._cap and cut_by(self._cap, call.reading)):
+        reading, shape = call.reading, call.shape
+        if not (reading and shape.cap == self._cap and cut_by(self._cap, shape.target.provider, reading)):
             return False
         is_share = self._lowered.lowered == "share" or self._cap < self._lowered.output_cap
         if self._cut_at or call.chunks or not is_share:

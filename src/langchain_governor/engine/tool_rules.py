@@ -52,13 +52,6 @@ class ToolRules:
         """Whether the policy can withhold anything."""
         return self._allowed is not None or bool(self._denied) or self.policy.when is not None
 
-    @property
-    def needs_hooks(self) -> bool:
-        """Whether the policy does more than hand tools over. A name is checked against the first request."""
-        policy = self.policy
-        shapes_calls = not policy.allow_parallel_tool_calls or policy.max_tool_retries is not None
-        return self.restricts or shapes_calls or any(isinstance(tool, str) for tool in policy.tools or ())
-
     async def offer(self, request: Request, io: IO) -> Request:
         """Return the request with only the tools that are on offer."""
         blocked = blocked_here()

@@ -5,7 +5,7 @@ from typing import Any
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage
 
-from langchain_governor._upstream.structured import rejected_reply
+from langchain_governor._upstream.structured import rejected_reply, takes_format
 from langchain_governor.functions.call_model import CallModel
 from langchain_governor.functions.forms import Form
 
@@ -14,7 +14,7 @@ def format_settings(model: BaseChatModel, form: Form) -> dict[str, Any]:
     """Return the settings that give a model the form, if it takes one."""
     if isinstance(model, CallModel):
         return {} if form.response_format is None else {"response_format": form.response_format}
-    if form.schema and form.schema.get("properties") and (model.profile or {}).get("structured_output"):
+    if form.schema and form.schema.get("properties") and takes_format(model):
         wrapped = {"type": "json_schema", "json_schema": {"name": "reply", "schema": form.schema}}
         return {"response_format": wrapped}
     return {}

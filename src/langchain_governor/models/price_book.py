@@ -9,14 +9,7 @@ from typing import NamedTuple
 
 from langchain_governor.errors import ConfigurationError
 from langchain_governor.models import catalog
-from langchain_governor.models.ids import (
-    CODEX,
-    COMPATIBLE,
-    PROVIDERS,
-    own_spelling,
-    parse_model,
-    with_other_readings,
-)
+from langchain_governor.models.ids import CODEX, COMPATIBLE, own_spelling, parse_model, with_other_readings
 from langchain_governor.models.price import Price, custom_tariff
 from langchain_governor.models.rates import Tariff, to_picodollars, to_units, to_usd
 from langchain_governor.models.target import Target
@@ -29,8 +22,8 @@ _ZERO = Decimal(0)
 _PERIOD = 60
 # What a provider adds to a name when it answers: a date, a build number or a revision.
 _SNAPSHOT = re.compile(r"(-\d{3,}[\d-]*|@.+)$")
-# Each of Bedrock's APIs has a provider's name of its own.
-_SAME_SELLER = {provider: "bedrock" for provider in PROVIDERS if "bedrock" in provider}
+# LangChain's classes report fewer names than a profile can use.
+_SAME_SELLER = {"bedrock_converse": "bedrock"}
 
 
 class Charge(NamedTuple):
@@ -141,6 +134,8 @@ class PriceBook:
 
     def _custom(self, provider: str, name: str, now: float) -> Price | None:
         price = self._prices.get(_key(provider, name))
+        if price is None and "bedrock" in provider:  # A bare id is read as that provider's.
+            return self._prices.get(_key("bedrock", name))
         if price is None and provider in ("openai", COMPATIBLE):
             # `ChatOpenAI` calls every server `openai`, so the two are one for a name OpenAI does not sell.
             other = self._prices.get(_key(COMPATIBLE if provider == "openai" else "openai", name))

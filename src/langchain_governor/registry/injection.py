@@ -179,6 +179,7 @@ class AgentInjection:
     def _export(self, rules: ToolRules, subagent: str | None = None) -> dict[str, Any]:
         kwargs: dict[str, Any] = {"model": self._registry[self.key].runnable, **self._passed}
         middleware: list[Middleware] = [self._router]
+        policy = self.tools
         if self.prompt is not None and isinstance(self.prompt.source, str):
             # Fixed text needs no hook, and a harness puts it before its own.
             kwargs["system_prompt"] = self.prompt.source
@@ -186,8 +187,12 @@ class AgentInjection:
             middleware.append(DynamicPromptMiddleware(self.prompt))
         if tools := self._handed_tools():
             kwargs["tools"] = tools
-        if rules.needs_hooks:
+        if rules.restricts or not policy.allow_parallel_tool_calls or policy.max_tool_retries is not None:
             middleware.append(ToolPolicyMiddleware(rules))
+        elif any(
+            isinstance(tool, str) for tool in policy.tools or ()
+        ):  # It logs a name that the agent lacks.
+            middleware.append(ToolPolicyMiddleware(rules, name="ToolNameCheck"))
         accounting = AccountingMiddleware(self._registry.recorder, agent=subagent, **self._accounting)
         kwargs["middleware"] = [*middleware, *self._middleware, self._guard, accounting]
         names = [one.name for one in kwargs["middleware"]]
