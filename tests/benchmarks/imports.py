@@ -14,8 +14,10 @@ STEPS = [
     "ModelRoutingMiddleware, ToolPolicyMiddleware, UsageCallbackHandler",
 ]
 # This thread's time: NumPy, which LangChain imports if it is there, starts threads that spin for a while.
+# No collections: the first full one scans all of LangChain, and lands in a step or after it by chance.
 TIMER = """
-import sys, time
+import gc, sys, time
+gc.disable()
 for step in sys.argv[1:]:
     start = time.thread_time()
     exec(step)
