@@ -17,7 +17,7 @@ from langchain_core.messages import BaseMessage
 from langchain_core.outputs import LLMResult
 
 from langchain_governor._upstream.chunks import is_blank
-from langchain_governor._upstream.status import status_of
+from langchain_governor._upstream.status import causes_of, status_of
 from langchain_governor._upstream.usage import read_result
 from langchain_governor.errors import GovernorError
 
@@ -52,9 +52,7 @@ _CODE = re.compile(r"(?:ResponseError\(code=')?([a-z_]+)[':]")
 
 def is_outage(error: BaseException) -> bool:
     """Return whether the error is a timeout, a 429, a 5xx or a failed connection."""
-    chain = [error]
-    while (cause := chain[-1].__cause__) is not None and cause not in chain:
-        chain.append(cause)
+    chain = causes_of(error)
     # The SDKs report a key function's failure as a connection error, and Gemini's package hides a status.
     return not any(isinstance(each, GovernorError) for each in chain) and any(map(_says_outage, chain))
 

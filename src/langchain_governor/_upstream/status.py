@@ -1,6 +1,19 @@
-"""The HTTP status behind an error, wherever each provider's package leaves it."""
+"""What became of a failed request, as each provider's package reports it."""
 
 import re
+from collections.abc import Sequence
+
+from langchain_core.exceptions import (
+    ContextOverflowError,
+    ModelAuthenticationError,
+    ModelInvalidRequestError,
+    ModelNotFoundError,
+    ModelPermissionDeniedError,
+    ModelRateLimitError,
+)
+
+from langchain_governor._upstream.gemini import was_accepted
+from langchain_governor.errors import GovernorError
 
 # Bedrock's stream began with 200, so an error in it has only a name.
 _BEDROCK_EVENTS = {
@@ -11,6 +24,35 @@ _BEDROCK_EVENTS = {
     "serviceUnavailableException": 503,
 }
 _NVIDIA_TEXT = re.compile(r"\[(\d{3})\] ")
+_REFUSALS = (
+    ContextOverflowError,
+    GovernorError,
+    ModelAuthenticationError,
+    ModelInvalidRequestError,
+    ModelNotFoundError,
+    ModelPermissionDeniedError,
+    ModelRateLimitError,
+)
+# By name, because httpx, httpx2, requests, aiohttp and botocore each have their own classes.
+_NEVER_SENT = {
+    "ConnectError",
+    "ConnectTimeout",
+    "PoolTimeout",
+    "UnsupportedProtocol",
+    "ClientConnectorError",
+    "EndpointConnectionError",
+    "ConnectTimeoutError",
+    "NoCredentialsError",
+    "ParamValidationError",
+}
+
+
+def causes_of(error: BaseException) -> list[BaseException]:
+    """Return an error, and then each that it was raised from."""
+    chain = [error]
+    while (cause := chain[-1].__cause__) is not None and cause not in chain:
+        chain.append(cause)
+    return chain
 
 
 def status_of(error: BaseException) -> int | None:
@@ -25,3 +67,20 @@ def status_of(error: BaseException) -> int | None:
         status = getattr(error, "status_code", None) or getattr(response, "status_code", None)
         status = status or getattr(error, "code", None)  # Google
     return status if isinstance(status, int) and 200 <= status < 600 else None
+
+
+def was_rejected(causes: Sequence[BaseException]) -> bool:
+    """Say whether a failed request was refused or never sent, and so costs nothing."""
+    if was_accepted(causes):
+        return False
+    error = causes[0]
+    for cause in causes:
+        if isinstance(cause, _REFUSALS) or type(cause).__name__ in _NEVER_SENT:
+            return True
+        if status := status_of(cause):
+            # An error in place of a stream's first event comes with status 200.
+            return status >= 300 or getattr(cause, "body", None) is not None
+    # A provider package raises these while it builds the request. Their subclasses come from parsing a reply,
+    # but for Gemini's check of its settings.
+    bad_settings = getattr(error, "title", None) == "GenerateContentConfig"
+    return bad_settings or type(error) in (TypeError, ValueError, NotImplementedError)

@@ -1,25 +1,17 @@
 """Reads what a call used out of LangChain's results and errors."""
 
 import traceback
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from langchain_core.exceptions import (
-    ContextOverflowError,
-    ModelAuthenticationError,
-    ModelInvalidRequestError,
-    ModelNotFoundError,
-    ModelPermissionDeniedError,
-    ModelRateLimitError,
-)
 from langchain_core.messages import AIMessage
 from langchain_core.messages.ai import UsageMetadata
 from langchain_core.outputs import ChatGenerationChunk, LLMResult
 from pydantic import ValidationError
 
-from langchain_governor._upstream.gemini import finished_hops, was_accepted
-from langchain_governor._upstream.status import status_of
+from langchain_governor._upstream.gemini import finished_hops
+from langchain_governor._upstream.status import causes_of, was_rejected
 from langchain_governor._upstream.usage_blocks import has_billed_decline, read_blocks
 from langchain_governor._upstream.usage_counts import (
     add_flattened_details,
@@ -28,33 +20,11 @@ from langchain_governor._upstream.usage_counts import (
     from_raw,
     reconcile,
 )
-from langchain_governor.errors import GovernorError
 from langchain_governor.models.catalog import DECISIONS
 from langchain_governor.models.tokens import TokenUsage
 
 _NOTHING: Mapping[str, Any] = {}
 _CUT_SHORT = ("length", "max_tokens", "MAX_TOKENS", "max_output_tokens")
-_REFUSALS = (
-    ContextOverflowError,
-    GovernorError,
-    ModelAuthenticationError,
-    ModelInvalidRequestError,
-    ModelNotFoundError,
-    ModelPermissionDeniedError,
-    ModelRateLimitError,
-)
-# By name, because httpx, httpx2, requests, aiohttp and botocore each have their own classes.
-_NEVER_SENT = {
-    "ConnectError",
-    "ConnectTimeout",
-    "PoolTimeout",
-    "UnsupportedProtocol",
-    "ClientConnectorError",
-    "EndpointConnectionError",
-    "ConnectTimeoutError",
-    "NoCredentialsError",
-    "ParamValidationError",
-}
 
 
 @dataclass(slots=True)
@@ -169,11 +139,11 @@ def read_error(
     if isinstance(unread := _unread_response(error), dict):
         body = unread
     answered = _read_body(body) if isinstance(body, dict) else Reading()
-    causes = list(_causes(error))
+    causes = causes_of(error)
     if hops := finished_hops(causes):
         return Reading(hops, complete=False)
     if streamed is None:
-        answered.rejected = answered.usage is None and completion is None and _rejected(causes)
+        answered.rejected = answered.usage is None and completion is None and was_rejected(causes)
         return answered
     reading = read_result(LLMResult(generations=[streamed]), chunks)
     if answered.usage is not None:
@@ -279,27 +249,3 @@ def _stop_reason(metadata: Mapping[str, Any]) -> object:
         or metadata.get("done_reason")
         or metadata.get("status")
     )
-
-
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    for _ in range(10):
-        if error is None:
-            return
-        yield error
-        error = error.__cause__
-
-
-def _rejected(causes: Sequence[BaseException]) -> bool:
-    if was_accepted(causes):
-        return False
-    error = causes[0]
-    for cause in causes:
-        if isinstance(cause, _REFUSALS) or type(cause).__name__ in _NEVER_SENT:
-            return True
-        if status := status_of(cause):
-            # An error in place of a stream's first event comes with status 200.
-            return status >= 300 or getattr(cause, "body", None) is not None
-    # A provider package raises these while it builds the request. Their subclasses come from parsing a reply,
-    # but for Gemini's check of its settings.
-    bad_settings = getattr(error, "title", None) == "GenerateContentConfig"
-    return bad_settings or type(error) in (TypeError, ValueError, NotImplementedError)
