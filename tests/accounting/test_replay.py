@@ -401,3 +401,15 @@ def test_a_saved_reply_has_the_key_that_earlier_releases_gave_it():
     hold = SimpleNamespace(demand=SimpleNamespace(output_cap=100))
     call = SimpleNamespace(shape=shape, tabs={None: (hold, None)}, messages=[], params={"stop": None})
     assert replay._key(call, "tools:1")() == "2e4e51fc3eb21635a9c280a5cdcfe17b"
+
+
+@pytest.mark.filterwarnings("ignore:.*(beta|experimental|v3|without token counts)")
+def test_a_reply_with_no_counts_is_replayed_into_a_v3_stream(provider):
+    provider.respond = lambda request: (
+        first_tool_once(request) if request.tools else Reply("Part.", usage=False)
+    )
+    recorder, model = recorder_with(Budget(calls=2)), provider.model()
+    agent = working(lambda: model.invoke("a").text + model.invoke("b").text, provider, recorder)
+    for given in (ASK, Command(resume={"grant": 4})):
+        list(agent.stream_events(given, THREAD, version="v3"))
+    assert (agent.get_state(THREAD).values["messages"][2].text, len(provider.requests)) == ("Part.Part.", 4)

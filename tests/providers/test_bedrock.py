@@ -1,6 +1,9 @@
 """Bedrock's ids, tiers, settings and errors, through langchain-aws."""
 
+import asyncio
 import math
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
 import pytest
@@ -24,7 +27,7 @@ from langchain_governor import (
     UsageRecorder,
 )
 from langchain_governor.functions import Runtime
-from tests.accounting.agents import ASK, agent_with
+from tests.accounting.agents import ASK, agent_with, held
 from tests.providers.others import BEDROCK, CLAUDE, PRICES
 from tests.support.provider import Reply
 from tests.support.wire_others import EVENT_STREAM, aws_event
@@ -221,3 +224,48 @@ def test_embeddings_have_the_catalogs_price(provider, other):
         "amazon.titan-embed-text-v2:0",
         "catalog",
     )
+
+
+def test_an_application_profile_reasons_as_its_base_model(provider, other):
+    own = {"base_model": CLAUDE, "provider": "anthropic"}
+    LLM(
+        ChatModelProfile(model=f"bedrock_converse:{ARN}", reasoning="low", timeout=30.5, model_kwargs=own)
+    ).invoke("Hi")
+    assert provider.requests[0].body["additionalModelRequestFields"]["thinking"]["budget_tokens"] == 2_048
+
+
+@pytest.mark.parametrize("seller", ["bedrock", "bedrock_converse"])
+@pytest.mark.parametrize("through", ["middleware", "callback"])
+@pytest.mark.parametrize("status", [200, 503])
+def test_a_cancelled_call_keeps_its_hold_until_its_thread_has_the_reply(
+    provider, other, seller, through, status
+):
+    gate = threading.Event()
+    provider.script(
+        Reply(output_tokens=900, input_tokens=300, cache_read_tokens=200, status=status, gate=gate)
+    )
+    recorder, model = UsageRecorder(limits=[Budget(usd=1)], prices=PRICES), other(seller, max_tokens=1_000)
+    agent, config = agent_with(model, recorder, ()), None
+    if through == "callback":
+        agent, config = create_agent(model), {"callbacks": [UsageCallbackHandler(recorder)]}
+
+    async def cancel_two():
+        # The second waits for the only thread, and is never sent.
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
+        runs = []
+        for count in (1, 2):
+            before = held(recorder)
+            runs.append(asyncio.create_task(agent.ainvoke(ASK, config)))
+            while held(recorder) == before or not provider.requests:
+                await asyncio.sleep(0.01)
+            worst = held(recorder) / count
+        for run in reversed(runs):
+            run.cancel()
+            await asyncio.wait([run])
+        still_held = held(recorder)
+        gate.set()
+        return still_held == worst
+
+    assert asyncio.run(cancel_two())  # It returns once the thread has.
+    assert [event.status for event in recorder.events()] == ["cancelled", "cancelled"]
+    assert (recorder.summary().cost_usd, held(recorder), len(provider.requests)) == (provider.bill, 0, 1)

@@ -209,3 +209,9 @@ def test_ollamas_window_is_the_guards_and_a_profiles_is_sent(provider, other):
         agent.invoke({"messages": "word " * 5_000})
     LLM(profile_on(provider, "ollama", context_window=32_000)).invoke("Hi")
     assert [request.body["options"] for request in provider.requests] == [{"num_ctx": 32_000}]
+    assert (
+        LLM(profile_on(provider, "ollama", model_kwargs={"num_ctx": 1_000}))
+        .context_snapshot("Hi")
+        .max_context_tokens
+        == 1_000
+    )

@@ -183,9 +183,11 @@ def test_a_model_that_is_only_a_fallback_keeps_its_sdk_retries_for_direct_calls(
     assert with_fallback()["spare"].invoke("Hi").text == "Second try"
 
 
-def test_a_bare_runnable_cannot_degrade_so_it_keeps_its_sdk_retries(provider, mode):
-    provider.script(Reply(status=503, headers={"retry-after-ms": "1"}), "Second try")
-    assert mode.invoke(with_fallback()["main"].runnable, "Hi").text == "Second try"
+def test_a_runtime_with_fallbacks_shares_its_cache_with_its_runnable(provider):
+    runtime = with_fallback(cache=True)["main"]
+    runtime.invoke("Hi")
+    runtime.runnable.invoke("Hi")
+    assert len(provider.requests) == 1
 
 
 def anthropic_stream(*events):

@@ -24,6 +24,8 @@ Replies = list[dict[str, Any]]
 due: ContextVar[Answer | None] = ContextVar("governor_answer", default=None)
 
 _lock = threading.Lock()
+# LangChain gives a cached reply with no counts a cost alone, which its v3 stream then refuses.
+_NO_USAGE = {"input_tokens": 0, "output_tokens": 0, "total_tokens": 0}
 
 
 def storable(result: LLMResult) -> Replies:
@@ -77,7 +79,8 @@ class Answer:
         except IndexError:  # The same request on another thread took the last.
             return None
         self.taken = self.taken or bool(replies)
-        return [ChatGeneration(message=AIMessage.model_validate(reply)) for reply in replies]
+        counted = (reply | {"usage_metadata": reply.get("usage_metadata") or _NO_USAGE} for reply in replies)
+        return [ChatGeneration(message=AIMessage.model_validate(reply)) for reply in counted]
 
 
 class _Front(BaseCache):

@@ -95,8 +95,8 @@ def profile_shape(profile: ChatModelProfile) -> Shape:
 
 def profile_window(profile: ChatModelProfile) -> int | None:
     """Return a profile's context window, with no key: its own, its package's or the catalog's."""
-    if profile.context_window:
-        return profile.context_window
+    if isinstance(window := profile.context_window or profile.model_kwargs.get("num_ctx"), int):
+        return window
     target = Target(profile.provider, profile.name)
     return imported_profile(target).get("max_input_tokens") or catalog.context_window(target)
 

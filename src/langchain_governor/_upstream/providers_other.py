@@ -15,6 +15,7 @@ from langchain_governor.models.profile import ChatModelProfile
 
 # These sign with whatever cloud credentials they find, which no keyword switches off.
 _FINDS_CREDENTIALS = ("anthropic_bedrock", "azure_ai", "bedrock", "google_", "huggingface", "ibm", "litellm")
+_TIMEOUT_NAMES = {"cohere": "timeout_seconds", "litellm": "request_timeout"}
 # The providers whose class has turned out to be built on `ChatOpenAI`'s base.
 _on_openai_sdk: set[str] = set()
 
@@ -66,8 +67,10 @@ def build_other(profile: ChatModelProfile, keywords: dict[str, Any], key: str | 
 def _respell_timeout(provider: str, keywords: dict[str, Any]) -> None:
     if provider == "openrouter":
         keywords["timeout"] = math.ceil(keywords["timeout"] * 1000)
-    elif provider == "cohere":
-        keywords.setdefault("timeout_seconds", keywords.pop("timeout"))
+    elif provider in ("bedrock", "bedrock_converse", "mistralai"):
+        keywords["timeout"] = math.ceil(keywords["timeout"])
+    elif provider in _TIMEOUT_NAMES:
+        keywords.setdefault(_TIMEOUT_NAMES[provider], keywords.pop("timeout"))
     elif provider == "ollama":
         keywords.setdefault("client_kwargs", {}).setdefault("timeout", keywords.pop("timeout"))
 

@@ -96,10 +96,18 @@ def _nearest(wanted: str, levels: Sequence[str] | None) -> str:
     return min(offered, key=lambda level: (abs(place(level) - place(wanted)), abs(place(level) - 3)))
 
 
+def _base_model(profile: ChatModelProfile) -> str:
+    """Return the model behind a name, which on Bedrock may be an inference profile's ARN."""
+    return str(
+        profile.model_kwargs.get("base_model") or profile.model_kwargs.get("base_model_id") or profile.name
+    )
+
+
 def _converse(profile: ChatModelProfile, level: str) -> Mapping[str, Any]:
     """This class checks a level as it is built, and gives Claude no thinking budget."""
-    levels = imported_profile(Target(profile.provider, profile.name)).get("reasoning_effort_levels")
-    if "claude" not in profile.name:
+    name = _base_model(profile)
+    levels = imported_profile(Target(profile.provider, name)).get("reasoning_effort_levels")
+    if "claude" not in name:
         return {"reasoning_effort": _nearest(level, levels)}
     keywords = dict(_claude(profile, level))
     request = keywords[_REQUEST_FIELDS] = {"thinking": keywords.pop("thinking")}
@@ -109,7 +117,7 @@ def _converse(profile: ChatModelProfile, level: str) -> Mapping[str, Any]:
 
 
 def _claude(profile: ChatModelProfile, level: str) -> Mapping[str, Any]:
-    name = _AROUND_A_BEDROCK_NAME.sub("", profile.name)
+    name = _AROUND_A_BEDROCK_NAME.sub("", _base_model(profile))
     if level == "none" and not _CLAUDE_THAT_ALWAYS_THINKS.match(name):
         return {"thinking": {"type": "disabled"}}
     # Claude rejects a temperature while it thinks.

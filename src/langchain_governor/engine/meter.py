@@ -15,6 +15,7 @@ from langchain_core.outputs import ChatGenerationChunk, LLMResult
 
 from langchain_governor._io import IO
 from langchain_governor._upstream.answers import Answer
+from langchain_governor._upstream.bedrock_flight import Flight, starting_flight
 from langchain_governor._upstream.chunks import partial_result
 from langchain_governor._upstream.model_limits import ModelLimits
 from langchain_governor._upstream.per_model import Params
@@ -73,8 +74,8 @@ class Call:
     """
 
     __slots__ = (
-        "__weakref__", "_dropped", "_inner", "_key", "_task", "allowance", "answer", "batch", "began",
-        "clock", "counted", "messages", "params", "place", "reading", "shape", "stream", "tabs",
+        "__weakref__", "_dropped", "_flight", "_inner", "_key", "_task", "allowance", "answer", "batch",
+        "began", "clock", "counted", "messages", "params", "place", "reading", "shape", "stream", "tabs",
     )  # fmt: skip
 
     def __init__(
@@ -90,6 +91,7 @@ class Call:
         self.answer: Answer | None = None
         self.began = self.clock = 0.0
         self._task: asyncio.Task[object] | None = None
+        self._flight: Flight | None = None
         self._inner: tuple[Call, ...] = ()
         self._key = key = run_id.int
         if _alias.get()[0] == key or open_calls.setdefault(key, self) is not self:
@@ -173,6 +175,7 @@ class Call:
     def follow_task(self) -> None:
         """Settle the call if the running task is cancelled, which older LangChain does not report."""
         self._task = asyncio.current_task()
+        self._flight = starting_flight(self.params) if self.batch is None else None
         if self._task:
             self._task.add_done_callback(self._task_done)
 
@@ -200,7 +203,7 @@ class Call:
         self, io: IO, result: LLMResult | Reading | None, error: BaseException | None = None
     ) -> None:
         """Settle the call. A fault here is only logged: raising would lose a reply that was paid for."""
-        if not self._close():
+        if not self._close() or (self._flight and self._goes_on(self._flight, error)):
             return
         try:
             reading = self.reading = self._read(result, error)
@@ -233,9 +236,19 @@ class Call:
 
     def abandon(self, error: BaseException | None) -> list[UsageEvent]:
         """Settle a call that will get no end event, from any thread. With no error, it was never sent."""
-        if not self._close():
+        if not self._close() or (self._flight and self._goes_on(self._flight, error)):
             return []
-        events = events_of(self, self._read(None, error), error) if error else []
+        return self._settle_soon(events_of(self, self._read(None, error), error) if error else [])
+
+    def _goes_on(self, flight: Flight, error: BaseException | None) -> bool:
+        """Keep a cancelled call's holds for as long as its request goes on."""
+
+        def settle(reading: Reading) -> None:
+            self.place.tell(self._settle_soon(events_of(self, reading, asyncio.CancelledError()))[0])
+
+        return isinstance(error, asyncio.CancelledError) and bool(self.tabs) and flight.follow(settle)
+
+    def _settle_soon(self, events: list[UsageEvent]) -> list[UsageEvent]:
         for (ledger, (hold, _)), event in zip_longest(self.tabs.items(), events):
             ledger.settle_soon(hold, event)
         return events

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from langchain_governor._settings import reject_unknown
 from langchain_governor.errors import import_extra
 from langchain_governor.models.event import UsageEvent
+from langchain_governor.models.ids import PROVIDERS
 
 if TYPE_CHECKING:
     from opentelemetry.metrics import Meter, MeterProvider
@@ -17,9 +18,9 @@ _OPERATIONS = {"chat": "chat", "embedding": "embeddings", "tool": "execute_tool"
 _PROVIDER_NAMES = {
     "azure_ai": "azure.ai.inference",
     "azure_openai": "azure.ai.openai",
-    "bedrock": "aws.bedrock",
-    "bedrock_converse": "aws.bedrock",
+    **{provider: "aws.bedrock" for provider in PROVIDERS if "bedrock" in provider},
     "google": "gcp.gemini",
+    "google_anthropic_vertex": "gcp.vertex_ai",
     "google_vertexai": "gcp.vertex_ai",
     "ibm": "ibm.watsonx.ai",
     "mistralai": "mistral",

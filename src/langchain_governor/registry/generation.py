@@ -111,7 +111,7 @@ class Generation:
         """Return the labels that are layers."""
         return tuple((layer, labels[layer]) for layer in self.plan.layers if layer in labels)
 
-    def model(self, key: str, layered: Layered, tenant: Labels, sdk_retries: bool = True) -> BaseChatModel:
+    def model(self, key: str, layered: Layered, tenant: Labels, sdk_retries: bool) -> BaseChatModel:
         """Return the provider's model, which tenants share unless it has their key or their cache."""
         profile = layered.profile
         function = self._credentials.key_functions.get(key) if layered.keeps_base_key else None
@@ -166,22 +166,23 @@ class RegistryLLM(LLM):
         self.labels = dict(labels)
         self.version = generation.plan.version
         self._generation = generation
-        tenant = generation.tenant(dict(from_call + labels))
+        self._tenant = tenant = generation.tenant(dict(from_call + labels))
         self._layered = layered = generation.plan.layered(key, dict(tenant))
         profile, identity = layered.profile, generation.identities[key]
         degrades = standby or bool(profile.fallbacks or profile.cheaper or profile.larger)
-        build = partial(generation.model, key, layered, tenant)
+
+        def build() -> BaseChatModel:
+            model = generation.model(key, layered, tenant, sdk_retries=not degrades)
+            return watched(model) if degrades else model
+
         self.binding = binding = binding_for(profile, identity, labels, self.version)
         self._start(profile, generation.recorder, profile.id or key, identity, build, binding)
         self.key = key
         if labels:  # It has totals of its own, and adds to its key's too.
             self._totals = generation.runtime(key, labels)._totals if from_call or standby else Totals()
             binding.on_event = both(self._totals.add, binding.on_event)
-        links, ready = None, self._route.ready
-        if degrades:  # Its `runnable` does not, and so keeps the SDK's retries.
-            ready = LazyModel(
-                lambda: metered(watched(build(sdk_retries=False)), generation.recorder, binding), identity
-            ).ready
+        links = None
+        if degrades:
             links = Links(
                 profile=profile,
                 neighbour=lambda other: generation.runtime(other, labels, from_call, standby=True)._route,
@@ -189,7 +190,7 @@ class RegistryLLM(LLM):
                 health=generation.health_of(key, layered, tenant),
                 ledger=generation.recorder.ledger,
             )
-        self._route = replace(self._route, key=key, ready=ready, version=self.version, links=links)
+        self._route = replace(self._route, key=key, version=self.version, links=links)
 
     def route(self, config: RunnableConfig | None = None) -> Route:
         """Return the route for a call made now. Its labels fill in the layers that are still open."""
@@ -210,6 +211,14 @@ class RegistryLLM(LLM):
         if not more:
             return self._route
         return generation.runtime(self.key, self.binding.resolved_under, more)._route
+
+    def unrouted(self) -> BaseChatModel:
+        """Return the model for calls that no router sees. They cannot fall back, so the SDK retries them."""
+        model = self.runnable
+        if self._route.links is None:
+            return model
+        retrying = self._generation.model(self.key, self._layered, self._tenant, sdk_retries=True)
+        return metered(retrying, self.recorder, self.binding)
 
     def explain(self) -> dict[str, str]:
         """Return, for each field of the profile that is set, the layer that set it: `base`, or `org=acme`."""

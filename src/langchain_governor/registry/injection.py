@@ -28,6 +28,7 @@ from langchain_governor.middleware.model_routing import ModelRoutingMiddleware
 from langchain_governor.middleware.tool_policy import ToolPolicyMiddleware
 from langchain_governor.models import catalog
 from langchain_governor.models.ids import known_model
+from langchain_governor.registry.generation import RegistryLLM
 from langchain_governor.registry.specs import (
     Middleware,
     Spec,
@@ -145,7 +146,7 @@ class AgentInjection:
         with_tools = equipped(specs)  # Any other inherits, even one that is passed beside this export.
         rules = ToolRules(self.tools, exempt=HARNESS_TOOLS, inherits=lambda name: name not in with_tools)
         specs = [self._governed(spec, rules) if is_declared(spec) else spec for spec in specs]
-        kwargs = self._export(rules)
+        kwargs = self._export(rules, deep=True)
         return kwargs | {"subagents": specs} if specs else kwargs
 
     def to_subagent(self, name: str, description: str | None = None, **unknown: object) -> SubAgent:
@@ -161,7 +162,7 @@ class AgentInjection:
         import_extra("deepagents", "deepagents")
         if not isinstance(name, str) or not name.strip():
             raise ConfigurationError('A subagent needs a name, such as to_subagent(name="researcher").')
-        spec: Any = self._export(ToolRules(self.tools, exempt=HARNESS_TOOLS), subagent=name)
+        spec: Any = self._export(ToolRules(self.tools, exempt=HARNESS_TOOLS), deep=True, subagent=name)
         spec.pop("context_schema", None)  # A subagent is handed its parent's context.
         if schema := spec.pop("state_schema", None):
             spec["middleware"].append(StateSchema(schema))
@@ -176,8 +177,10 @@ class AgentInjection:
             "SubAgent", Spec(name=name, description=description or summary or f"The {name} agent.", **spec)
         )
 
-    def _export(self, rules: ToolRules, subagent: str | None = None) -> dict[str, Any]:
-        kwargs: dict[str, Any] = {"model": self._registry[self.key].runnable, **self._passed}
+    def _export(self, rules: ToolRules, *, deep: bool = False, subagent: str | None = None) -> dict[str, Any]:
+        runtime = self._registry[self.key]
+        # The harness hands its model to summarisers and subagents that have no router.
+        kwargs: dict[str, Any] = {"model": runtime.unrouted() if deep else runtime.runnable, **self._passed}
         middleware: list[Middleware] = [self._router]
         policy = self.tools
         if self.prompt is not None and isinstance(self.prompt.source, str):
@@ -227,7 +230,7 @@ class AgentInjection:
         if isinstance(model, str) and model in self._registry and not _is_listed(model):
             model = self._registry[model]
         if isinstance(model, Routable):  # The harness takes only a model's name or a chat model.
-            spec = {**spec, "model": model.runnable}
+            spec = {**spec, "model": model.unrouted() if isinstance(model, RegistryLLM) else model.runnable}
         return {**spec, "middleware": middleware}
 
     def _handed_tools(self) -> list[Tool]:
