@@ -29,7 +29,7 @@ from langchain_governor import (
 from langchain_governor.functions import Runtime
 from tests.accounting.agents import ASK, agent_with, held
 from tests.providers.others import BEDROCK, CLAUDE, PRICES
-from tests.support.provider import Reply
+from tests.support.provider import PATIENCE, Reply
 from tests.support.wire_others import EVENT_STREAM, aws_event
 
 ARN = "arn:aws:bedrock:us-east-1:123456789012:application-inference-profile/abc123"
@@ -267,5 +267,30 @@ def test_a_cancelled_call_keeps_its_hold_until_its_thread_has_the_reply(
         return still_held == worst
 
     assert asyncio.run(cancel_two())  # It returns once the thread has.
-    assert [event.status for event in recorder.events()] == ["cancelled", "cancelled"]
+    assert [event.status for event in recorder.events()] == ["cancelled"]
     assert (recorder.summary().cost_usd, held(recorder), len(provider.requests)) == (provider.bill, 0, 1)
+
+
+@pytest.mark.parametrize("hook_raises", [False, True])
+def test_a_call_that_is_sent_after_it_was_cancelled_is_charged(provider, other, hook_raises):
+    provider.script(Reply(output_tokens=900))
+    recorder, model = UsageRecorder(limits=[Budget(usd=1)], prices=PRICES), other("bedrock_converse")
+    preparing, cancelled = threading.Event(), threading.Event()
+
+    def prepare(**_):
+        preparing.set()
+        cancelled.wait(PATIENCE)
+
+    model.client.meta.events.register("before-parameter-build", prepare)
+    if hook_raises:
+        model.client.meta.events.register("after-call.bedrock-runtime.Converse", lambda **_: 1 / 0)
+
+    async def cancel():
+        run = asyncio.create_task(agent_with(model, recorder, ()).ainvoke(ASK))
+        await asyncio.to_thread(preparing.wait, PATIENCE)
+        run.cancel()
+        await asyncio.wait([run])
+        cancelled.set()
+
+    asyncio.run(cancel())
+    assert ([event.cost_usd for event in recorder.events()], held(recorder)) == ([provider.bill], 0)

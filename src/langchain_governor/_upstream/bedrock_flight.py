@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
+from urllib.parse import quote
 
 from langchain_governor._upstream.answers import starting_model
 from langchain_governor._upstream.bedrock import CONVERSE, INVOKE
@@ -16,6 +17,7 @@ from langchain_governor._upstream.status import causes_of, was_rejected
 from langchain_governor._upstream.usage import Reading
 from langchain_governor.models.tokens import TokenUsage
 
+_OPERATIONS = ("Converse", "ConverseStream", "InvokeModel", "InvokeModelWithResponseStream")
 # Each count's name in Converse's usage, and in InvokeModel's headers.
 _COUNTS = {
     "inputTokens": "input",
@@ -29,64 +31,71 @@ _current: ContextVar[Flight | None] = ContextVar("governor_flight", default=None
 
 
 class Flight:
-    """What has become of one request."""
+    """What has become of one call's request.
 
-    def __init__(self) -> None:
+    Attributes:
+        operation: The name of the API that it was sent to, once it has been.
+        reading: What it used, once that is known.
+    """
+
+    def __init__(self, model_id: str) -> None:
+        self.operation: str | None = None
+        self.reading: Reading | None = None
+        self._path = f"/{quote(model_id, safe='')}/"
         self._lock = threading.Lock()
-        self._operation: str | None = None
-        self._request: object = None  # A later call from the same context finds this flight too.
-        self._reading: Reading | None = None
+        self._request: object = None  # Other requests from the same context find this flight too.
         self._listener: Callable[[Reading], object] | None = None
 
     def follow(self, listener: Callable[[Reading], object]) -> bool:
-        """Tell `listener` the outcome, now or from the thread. Return false for a stream, which does stop."""
+        """Have the thread tell `listener` of a reply that is yet to come. A stream stops, so it has none."""
         with self._lock:
-            if self._operation is None:
-                self._reading = Reading(rejected=True)
-            elif self._operation.endswith("Stream"):
-                return False
-            if (reading := self._reading) is None:
+            if self.reading is None and not (self.operation or "").endswith("Stream"):
                 self._listener = listener
-        if reading:
-            listener(reading)
-        return True
+            return self._listener is not None
 
-    def _depart(self, request: object, operation: str) -> None:
+    def _depart(self, request: object, operation: str, path: str) -> None:
         with self._lock:
-            if self._operation is None:
-                self._request, self._operation = request, operation
+            if self._path in path and (self.operation is None or (self.reading and self.reading.rejected)):
+                self._request, self.operation, self.reading = request, operation, None
 
     def _land(self, request: object, reading: Reading) -> None:
         if request is not self._request:
             return
         with self._lock:
-            self._request, self._reading = None, reading
-            listener, self._listener = self._listener, None
+            self._request, listener, self._listener = None, self._listener, None
+            if not (self.operation or "").endswith("Stream"):
+                self.reading = reading
         if listener:
             listener(reading)
 
 
-def starting_flight(params: Params) -> Flight | None:
-    """Return the flight of the async call that is starting, if it is one of these."""
+def starting_flight(params: Params, followed: bool) -> Flight | None:
+    """Return the flight of the call that is starting, if it is to Bedrock and is to be followed."""
     if params.get("_type") not in (CONVERSE, INVOKE):
         return None
-    client = getattr(starting_model(), "client", None)
-    if not type(client).__module__.startswith("botocore."):
+    _current.set(None)
+    model: Any = starting_model() if followed else None
+    if model is None or not type(model.client).__module__.startswith("botocore."):
         return None
-    for event, hook in (("before-call", _sending), ("after-call", _answered), ("after-call-error", _failed)):
-        client.meta.events.register(event, hook, unique_id=f"governor-{event}")  # type: ignore[union-attr]
-    _current.set(flight := Flight())
+    events = model.client.meta.events
+    # Inside the user's own hooks, so that one which raises cannot leave a request in the air.
+    events.register_last("before-call", _sending, unique_id="governor")
+    for operation in _OPERATIONS:
+        for event, hook in (("after-call", _answered), ("after-call-error", _failed)):
+            name = f"{event}.bedrock-runtime.{operation}"
+            events.register_first(name, hook, unique_id=f"governor.{name}")
+    _current.set(flight := Flight(model.model_id))
     return flight
 
 
-def _sending(model: Any, context: object, **_: Any) -> None:
+def _sending(model: Any, params: Params, context: object, **_: Any) -> None:
     if flight := _current.get():
-        flight._depart(context, model.name)
+        flight._depart(context, model.name, params["url_path"])
 
 
 def _answered(http_response: Any, parsed: Params, context: object, **_: Any) -> None:
     if flight := _current.get():
-        usage, headers = parsed.get("usage") or {}, http_response.headers
+        usage, headers = parsed.get("usage") or {}, getattr(http_response, "headers", {})
         fresh, output, reads, writes = (
             int(usage.get(key) or headers.get(f"x-amzn-bedrock-{header}-token-count") or 0)
             for key, header in _COUNTS.items()

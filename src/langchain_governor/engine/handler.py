@@ -10,6 +10,7 @@ from langchain_core.outputs import ChatGenerationChunk, LLMResult
 
 from langchain_governor._io import IO
 from langchain_governor._upstream.bedrock import is_notice
+from langchain_governor._upstream.bedrock_flight import starting_flight
 from langchain_governor._upstream.chunks import text_chunk
 from langchain_governor._upstream.dispatch import (
     EnforcingHandler,
@@ -96,6 +97,7 @@ class MeterHandler(EnforcingHandler):
                 call = call or self._describe(serialized, messages, event, batch, siblings)
                 if io.is_async:
                     call.follow_task()
+                call.flight = starting_flight(params, io.is_async and batch is None)
                 if wrapper := call.wrapper():
                     await wrapper.make_way(call, io)
             for ledger in self._ledgers(frame := call.place.frame):

@@ -13,9 +13,9 @@ from uuid import UUID, uuid4
 from langchain_core.messages import BaseMessage
 from langchain_core.outputs import ChatGenerationChunk, LLMResult
 
-from langchain_governor._io import IO
+from langchain_governor._io import BLOCKING, IO, drive
 from langchain_governor._upstream.answers import Answer
-from langchain_governor._upstream.bedrock_flight import Flight, starting_flight
+from langchain_governor._upstream.bedrock_flight import Flight
 from langchain_governor._upstream.chunks import partial_result
 from langchain_governor._upstream.model_limits import ModelLimits
 from langchain_governor._upstream.per_model import Params
@@ -71,11 +71,12 @@ class Call:
         reading: What the provider reported, once it has ended.
         allowance: The hold whose output cap the stream is cut off at, when the call's own cap is beyond it.
         answer: The reply that it had before its task was paused.
+        flight: Its request, if that goes on when the call is cancelled.
     """
 
     __slots__ = (
-        "__weakref__", "_dropped", "_flight", "_inner", "_key", "_task", "allowance", "answer", "batch",
-        "began", "clock", "counted", "messages", "params", "place", "reading", "shape", "stream", "tabs",
+        "__weakref__", "_dropped", "_inner", "_key", "_task", "allowance", "answer", "batch", "began",
+        "clock", "counted", "flight", "messages", "params", "place", "reading", "shape", "stream", "tabs",
     )  # fmt: skip
 
     def __init__(
@@ -91,7 +92,7 @@ class Call:
         self.answer: Answer | None = None
         self.began = self.clock = 0.0
         self._task: asyncio.Task[object] | None = None
-        self._flight: Flight | None = None
+        self.flight: Flight | None = None
         self._inner: tuple[Call, ...] = ()
         self._key = key = run_id.int
         if _alias.get()[0] == key or open_calls.setdefault(key, self) is not self:
@@ -175,7 +176,6 @@ class Call:
     def follow_task(self) -> None:
         """Settle the call if the running task is cancelled, which older LangChain does not report."""
         self._task = asyncio.current_task()
-        self._flight = starting_flight(self.params) if self.batch is None else None
         if self._task:
             self._task.add_done_callback(self._task_done)
 
@@ -202,9 +202,16 @@ class Call:
     async def end(
         self, io: IO, result: LLMResult | Reading | None, error: BaseException | None = None
     ) -> None:
-        """Settle the call. A fault here is only logged: raising would lose a reply that was paid for."""
-        if not self._close() or (self._flight and self._goes_on(self._flight, error)):
+        """Settle the call, once."""
+        if not self._close():
             return
+        if not (self.flight and self._goes_on(self.flight, error)):
+            await self._settle(io, result, error)
+        elif not self.flight.operation:
+            await self._release(io)
+
+    async def _settle(self, io: IO, result: LLMResult | Reading | None, error: BaseException | None) -> None:
+        """A fault here is only logged: raising would lose a reply that was paid for."""
         try:
             reading = self.reading = self._read(result, error)
             if self.answer and self.answer.taken:
@@ -236,26 +243,28 @@ class Call:
 
     def abandon(self, error: BaseException | None) -> list[UsageEvent]:
         """Settle a call that will get no end event, from any thread. With no error, it was never sent."""
-        if not self._close() or (self._flight and self._goes_on(self._flight, error)):
+        if not self._close():
             return []
-        return self._settle_soon(events_of(self, self._read(None, error), error) if error else [])
-
-    def _goes_on(self, flight: Flight, error: BaseException | None) -> bool:
-        """Keep a cancelled call's holds for as long as its request goes on."""
-
-        def settle(reading: Reading) -> None:
-            self.place.tell(self._settle_soon(events_of(self, reading, asyncio.CancelledError()))[0])
-
-        return isinstance(error, asyncio.CancelledError) and bool(self.tabs) and flight.follow(settle)
-
-    def _settle_soon(self, events: list[UsageEvent]) -> list[UsageEvent]:
+        if self.flight and self._goes_on(self.flight, error):
+            if self.flight.operation:
+                return []
+            error = None
+        events = events_of(self, self._read(None, error), error) if error else []
         for (ledger, (hold, _)), event in zip_longest(self.tabs.items(), events):
             ledger.settle_soon(hold, event)
         return events
 
+    def _goes_on(self, flight: Flight, error: BaseException | None) -> bool:
+        """Leave a cancelled call for its thread to settle, which it does even if the holds were released."""
+        return isinstance(error, asyncio.CancelledError) and flight.follow(
+            lambda reading: drive(self._settle(BLOCKING, reading, asyncio.CancelledError()))
+        )
+
     def _read(self, result: LLMResult | Reading | None, error: BaseException | None) -> Reading:
         if isinstance(result, Reading):
             return result
+        if self.flight and self.flight.reading and isinstance(error, asyncio.CancelledError):
+            return self.flight.reading
         if error is None and result is not None:
             return read_result(result, self.chunks)
         reading = read_error(error or GeneratorExit(), partial_result(self.chunks) or result, self.chunks)
