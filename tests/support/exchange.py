@@ -38,9 +38,12 @@ class Reply:
     truncated: bool = False  # Set by the provider when the cap cut the reply.
 
     @property
+    def fresh_tokens(self):
+        return self.input_tokens - self.cache_read_tokens - self.cache_write_tokens
+
+    @property
     def cost(self):
-        fresh = self.input_tokens - self.cache_read_tokens - self.cache_write_tokens
-        counts = (fresh, self.output_tokens, self.cache_read_tokens, self.cache_write_tokens)
+        counts = (self.fresh_tokens, self.output_tokens, self.cache_read_tokens, self.cache_write_tokens)
         return sum(Decimal(rate) * n for rate, n in zip(RATES.values(), counts, strict=True)) / 1_000_000
 
 

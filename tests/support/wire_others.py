@@ -23,13 +23,9 @@ def aws_event(name, payload, kind="event"):
     return frame + struct.pack(">I", zlib.crc32(frame))
 
 
-def _fresh(reply):
-    return reply.input_tokens - reply.cache_read_tokens - reply.cache_write_tokens
-
-
 def converse(request, reply):
     usage = {
-        "inputTokens": _fresh(reply),
+        "inputTokens": reply.fresh_tokens,
         "outputTokens": reply.output_tokens,
         "totalTokens": reply.input_tokens + reply.output_tokens,
         "cacheReadInputTokens": reply.cache_read_tokens,
@@ -58,7 +54,7 @@ def invoke_model(request, reply):
     """Claude's reply through InvokeModel, which names the model as Anthropic does."""
     reply.model = reply.model.rpartition(".")[2].removesuffix("-v1:0")
     counts = {
-        "input": _fresh(reply),
+        "input": reply.fresh_tokens,
         "output": reply.output_tokens,
         "cache-read-input": reply.cache_read_tokens,
         "cache-write-input": reply.cache_write_tokens,

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 from urllib.parse import quote
+from weakref import WeakSet
 
 from langchain_governor._upstream.answers import starting_model
 from langchain_governor._upstream.bedrock import CONVERSE, INVOKE
@@ -28,6 +29,7 @@ _COUNTS = {
 
 # The executor's thread gets a copy of the caller's context.
 _current: ContextVar[Flight | None] = ContextVar("governor_flight", default=None)
+_watched: WeakSet[Any] = WeakSet()
 
 
 class Flight:
@@ -46,10 +48,14 @@ class Flight:
         self._request: object = None  # Other requests from the same context find this flight too.
         self._listener: Callable[[Reading], object] | None = None
 
+    @property
+    def _streams(self) -> bool:
+        return (self.operation or "").endswith("Stream")
+
     def follow(self, listener: Callable[[Reading], object]) -> bool:
         """Have the thread tell `listener` of a reply that is yet to come. A stream stops, so it has none."""
         with self._lock:
-            if self.reading is None and not (self.operation or "").endswith("Stream"):
+            if self.reading is None and not self._streams:
                 self._listener = listener
             return self._listener is not None
 
@@ -63,7 +69,7 @@ class Flight:
             return
         with self._lock:
             self._request, listener, self._listener = None, self._listener, None
-            if not (self.operation or "").endswith("Stream"):
+            if not self._streams:
                 self.reading = reading
         if listener:
             listener(reading)
@@ -77,15 +83,21 @@ def starting_flight(params: Params, followed: bool) -> Flight | None:
     model: Any = starting_model() if followed else None
     if model is None or not type(model.client).__module__.startswith("botocore."):
         return None
-    events = model.client.meta.events
+    if model.client not in _watched:
+        _watch(model.client)
+    _current.set(flight := Flight(model.model_id))
+    return flight
+
+
+def _watch(client: Any) -> None:
+    events = client.meta.events
     # Inside the user's own hooks, so that one which raises cannot leave a request in the air.
     events.register_last("before-call", _sending, unique_id="governor")
     for operation in _OPERATIONS:
         for event, hook in (("after-call", _answered), ("after-call-error", _failed)):
             name = f"{event}.bedrock-runtime.{operation}"
             events.register_first(name, hook, unique_id=f"governor.{name}")
-    _current.set(flight := Flight(model.model_id))
-    return flight
+    _watched.add(client)
 
 
 def _sending(model: Any, params: Params, context: object, **_: Any) -> None:

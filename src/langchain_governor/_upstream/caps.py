@@ -7,7 +7,7 @@ from langchain_governor._upstream.binding import binding_of
 from langchain_governor._upstream.gemini import agent_of
 from langchain_governor._upstream.per_model import Params
 from langchain_governor._upstream.shape import CAP_KEYS
-from langchain_governor._upstream.targets import chat_model_in, fallbacks_of, target_of
+from langchain_governor._upstream.targets import chat_model_in, described, fallbacks_of, target_of
 
 _KEYS = {
     "openai": "max_tokens",
@@ -38,7 +38,7 @@ def cap_key(model: object, settings: Params) -> str | None:
     target = target_of(chat)
     if target.provider == "google" and agent_of(target.name, {**fields, **settings}):
         return None
-    if target.sent_as and ignores_cap({**chat.asdict(), **settings}, fields):
+    if target.sent_as and ignores_cap({**described(chat)[0], **settings}, fields):
         return None
     # These go into the request's body as they are, over any keyword.
     body = settings.get("extra_body") or fields.get("extra_body") or settings.get("generation_config")

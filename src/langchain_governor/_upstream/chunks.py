@@ -27,10 +27,9 @@ def chunk_text(chunk: ChatGenerationChunk) -> str:
 def _block_text(block: object) -> str:
     if isinstance(block, str):
         return block
-    parts = (
-        map(block.get, _TEXT_KEYS) if isinstance(block, dict) else block if isinstance(block, list) else ()
-    )
-    return "".join(map(_block_text, filter(None, parts)))
+    if isinstance(block, dict):
+        return "".join(map(_block_text, filter(None, map(block.get, _TEXT_KEYS))))
+    return "".join(map(_block_text, block)) if isinstance(block, list) else ""
 
 
 def is_blank(block: str | Mapping[str, Any]) -> bool:

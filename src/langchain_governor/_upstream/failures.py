@@ -60,7 +60,7 @@ def is_outage(error: BaseException) -> bool:
 def _says_outage(error: BaseException) -> bool:
     if isinstance(error, ModelError):
         return error.is_retryable
-    if isinstance(error, TimeoutError | ConnectionError):
+    if isinstance(error, TimeoutError):
         return True
     if any(cls.__name__ in _TRANSPORT_ERRORS for cls in type(error).__mro__):
         return True

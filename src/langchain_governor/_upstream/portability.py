@@ -17,9 +17,8 @@ from langchain_governor._upstream.targets import target_of
 
 _MARKER = "cache_control"
 _OPENAIS = re.compile(r"\b(gpt-|o\d\b)")
-_NOT_IN_A_NAME = re.compile(
-    r"[\s<|\\/>]"
-)  # OpenAI rejects these, and LangChain names each reply for its agent.
+# OpenAI rejects these, and LangChain names each reply for its agent.
+_NOT_IN_A_NAME = re.compile(r"[\s<|\\/>]")
 _REASONING_KWARGS = frozenset(
     ("reasoning", "reasoning_content", "__gemini_function_call_thought_signatures__")
 )
@@ -74,9 +73,8 @@ def portable_settings(settings: dict[str, Any], model: Any, dialect: Dialect) ->
     """Drop the settings that only another provider takes, and spell the output cap as this one does."""
     if not settings:
         return settings
-    rejected = _REJECTED_SETTINGS.get(
-        "anthropic" if dialect.claude and dialect.family == "bedrock" else dialect.family, (_MARKER,)
-    )
+    family = "anthropic" if dialect.claude and dialect.family == "bedrock" else dialect.family
+    rejected = _REJECTED_SETTINGS.get(family, (_MARKER,))
     ported = {name: value for name, value in respell_cap(settings, model).items() if name not in rejected}
     return settings if ported.keys() == settings.keys() else ported
 
@@ -141,7 +139,7 @@ def portable_messages[M: BaseMessage](messages: list[M], dialect: Dialect) -> li
     for place, message in enumerate(messages):
         extra, name = message.additional_kwargs, message.name
         plain = type(message.content) is str and (not extra or _REASONING_KWARGS.isdisjoint(extra))
-        if plain and (not name or name.isidentifier()):
+        if plain and not (name and _NOT_IN_A_NAME.search(name)):
             continue
         if (ported := portable_message(message, dialect)) is not message:
             changes[place] = ported

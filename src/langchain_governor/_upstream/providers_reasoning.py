@@ -35,12 +35,10 @@ _UNLISTED_LEVELS = {
 def with_reasoning(profile: ChatModelProfile) -> Mapping[str, Any]:
     """Return the constructor's keywords for the profile's reasoning level, under its `model_kwargs`."""
     ours, given = _keywords(profile), profile.model_kwargs
-    shared = (
-        {_REQUEST_FIELDS: ours[_REQUEST_FIELDS] | (given.get(_REQUEST_FIELDS) or {})}
-        if _REQUEST_FIELDS in ours
-        else {}
-    )
-    return {**ours, **given, **shared}
+    keywords = {**ours, **given}
+    if _REQUEST_FIELDS in ours:
+        keywords[_REQUEST_FIELDS] = ours[_REQUEST_FIELDS] | (given.get(_REQUEST_FIELDS) or {})
+    return keywords
 
 
 def _keywords(profile: ChatModelProfile) -> Mapping[str, Any]:

@@ -30,7 +30,7 @@ def fallbacks_of(model: object) -> Sequence[object]:
 
 
 @per_model
-def _described(chat: BaseChatModel, settings: Params) -> tuple[Params, Params]:
+def described(chat: BaseChatModel, settings: Params) -> tuple[Params, Params]:
     """Return the parameters and the metadata that a callback is told of a model."""
     metadata: dict[str, Any] = {**chat._get_ls_params(), **(chat.metadata or {})}
     metadata.setdefault("ls_max_tokens", vars(chat).get("max_tokens"))  # Not every class declares it.
@@ -43,7 +43,7 @@ def shape_of(model: object, settings: Params) -> Shape:
     chat = chat_model_in(model)
     if chat is None:
         return Shape(Target("unknown", type(model).__name__), extras=extras_in(settings))
-    params, metadata = _described(chat)
+    params, metadata = described(chat)
     declared = settings.get("max_output_tokens") or settings.get("max_tokens") or metadata["ls_max_tokens"]
     return shape_of_call({**params, **settings}, metadata, vars(chat), declared)
 

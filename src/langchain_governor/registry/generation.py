@@ -214,7 +214,7 @@ class RegistryLLM(LLM):
 
     def unrouted(self) -> BaseChatModel:
         """Return the model for calls that no router sees. They cannot fall back, so the SDK retries them."""
-        model = self.runnable
+        model = self.runnable  # Built now either way, so that both models read the same key.
         if self._route.links is None:
             return model
         retrying = self._generation.model(self.key, self._layered, self._tenant, sdk_retries=True)
